@@ -1,0 +1,10 @@
+"""A strict local stand-in for Azure. It imports nothing from the rest of `provision`, so it can judge it."""
+
+from provision.sandbox.conditions import Quirks
+from provision.sandbox.entra.state import Principal
+from provision.sandbox.estates import ESTATES, Estate
+from provision.sandbox.kube.programs import KubernetesUnavailable
+from provision.sandbox.sandbox import Sandbox
+from provision.sandbox.transport.gateway import Request
+
+__all__ = ["ESTATES", "Estate", "KubernetesUnavailable", "Principal", "Quirks", "Request", "Sandbox"]

@@ -1,0 +1,1 @@
+"""AKS clusters as ARM shows them."""

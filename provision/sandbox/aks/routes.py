@@ -1,0 +1,43 @@
+"""The routes of `Microsoft.ContainerService`. Clusters are only read."""
+
+from provision.sandbox.aks import wire
+from provision.sandbox.aks.state import CLUSTER_TYPE, Cluster
+from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall
+from provision.sandbox.transport.messages import Refusal, Response
+from provision.sandbox.transport.routing import Routes
+
+CLUSTER = f"{GROUP}/providers/{CLUSTER_TYPE}/{{name}}"
+
+routes = Routes[ArmCall]()
+
+
+@routes.on("GET", f"{SUBSCRIPTION}/providers/{CLUSTER_TYPE}")
+@routes.on("GET", f"{GROUP}/providers/{CLUSTER_TYPE}")
+def list_clusters(call: ArmCall) -> Response:
+    clusters = call.listed(CLUSTER_TYPE, call.tenant.clusters.values())
+    return call.page(clusters, lambda cluster: wire.cluster(call.tenant, cluster))
+
+
+@routes.on("GET", CLUSTER, f"{CLUSTER_TYPE}/read")
+def get_cluster(call: ArmCall) -> Response:
+    return Response.json(wire.cluster(call.tenant, call.existing(Cluster, CLUSTER_TYPE)))
+
+
+@routes.on("POST", CLUSTER + "/listClusterUserCredential", f"{CLUSTER_TYPE}/listClusterUserCredential/action")
+def list_user_credential(call: ArmCall) -> Response:
+    cluster = call.existing(Cluster, CLUSTER_TYPE)
+    if not cluster.entra:
+        user = wire.local_user(cluster)
+    elif call.request.query.get("format") == "azure":
+        user = wire.auth_provider_user(call.tenant)
+    else:
+        user = wire.kubelogin_user(call.tenant, "devicecode")
+    return Response.json(wire.credentials(cluster, user, "clusterUser"))
+
+
+@routes.on("POST", CLUSTER + "/listClusterAdminCredential", f"{CLUSTER_TYPE}/listClusterAdminCredential/action")
+def list_admin_credential(call: ArmCall) -> Response:
+    cluster = call.existing(Cluster, CLUSTER_TYPE)
+    if cluster.entra:
+        raise Refusal(400, "BadRequest", "Getting static credential is not allowed: local accounts are disabled.")
+    return Response.json(wire.credentials(cluster, wire.local_user(cluster), "clusterAdmin"))

@@ -1,0 +1,239 @@
+"""The routes of `Microsoft.Authorization`, which extend any scope."""
+
+import re
+import time
+
+from provision.sandbox.arm import wire as arm_wire
+from provision.sandbox.arm.call import ArmCall, not_found
+from provision.sandbox.arm.state import is_within
+from provision.sandbox.authorization import wire
+from provision.sandbox.authorization.access import ASSIGN
+from provision.sandbox.authorization.state import RoleAssignment, RoleDefinition
+from provision.sandbox.formats import is_guid
+from provision.sandbox.transport.messages import Refusal, Response, optional, required
+from provision.sandbox.transport.routing import Routes
+
+PROVIDER = "{scope*}/providers/Microsoft.Authorization"
+ASSIGNMENT = PROVIDER + "/roleAssignments/{name}"
+READ_ASSIGNMENTS = "Microsoft.Authorization/roleAssignments/read"
+READ_DEFINITIONS = "Microsoft.Authorization/roleDefinitions/read"
+SCOPE = re.compile(
+    r"/|/providers/Microsoft\.Management/managementGroups/[^/]+"
+    r"|/subscriptions/(?P<subscription>[^/]+)"
+    r"(/resourceGroups/(?P<group>[^/]+)(/providers/(?P<resource>[^/]+/[^/]+/[^/]+)(/[^/]+/[^/]+)*)?)?",
+    re.IGNORECASE,
+)
+ASSIGNMENT_FILTER = re.compile(
+    r"|(?P<at_scope>atScope\(\))( and assignedTo\('(?P<also>[^']+)'\))?"
+    r"|assignedTo\('(?P<member>[^']+)'\)( and (?P<and_at_scope>atScope\(\)))?"
+    r"|principalId eq '(?P<principal>[^']+)'",
+    re.IGNORECASE,
+)
+
+routes = Routes[ArmCall]()
+
+
+def _scope(call: ArmCall) -> str:
+    return call["scope"] or "/"
+
+
+def _existing_scope(call: ArmCall) -> str:
+    """ARM checks a scope down to its top-level resource, so a key need not exist to be one."""
+    scope = _scope(call)
+    match = SCOPE.fullmatch(scope)
+    if not match:
+        raise Refusal(400, "InvalidScope", f"The scope '{scope}' is not valid.")
+    if match["group"]:
+        group = call.group_named(match["subscription"], match["group"])
+        if match["resource"] and not call.tenant.resource(f"{group.id}/providers/{match['resource']}"):
+            raise not_found(match["resource"], group.name)
+    return scope
+
+
+def _unsupported_filter(text: str) -> Refusal:
+    return Refusal(400, "UnsupportedQuery", f"The filter '{text}' is not supported.")
+
+
+@routes.on("GET", PROVIDER + "/permissions")
+def list_permissions(call: ArmCall) -> Response:
+    scope = _scope(call)
+    held = call.access.at(scope)
+    if not held:
+        raise call.forbidden("Microsoft.Authorization/permissions/read", scope)
+    _existing_scope(call)
+    shown = call.quirks.permissions_show_conditions
+    return call.page(held, lambda a: wire.permission(a.role, (a.condition or a.role.condition) if shown else None))
+
+
+@routes.on("GET", PROVIDER + "/locks", "Microsoft.Authorization/locks/read")
+def list_locks(call: ArmCall) -> Response:
+    scope = _existing_scope(call)
+    locks = [k for k in call.tenant.governance.locks if is_within(scope, k.scope) or is_within(k.scope, scope)]
+    return call.page(locks, arm_wire.lock)
+
+
+def _assignable(role: RoleDefinition, scope: str) -> bool:
+    return any(is_within(scope, allowed) for allowed in role.assignable_scopes)
+
+
+def _require_definition_read(call: ArmCall) -> None:
+    subscription = re.match(r"/subscriptions/[^/]+", call["scope"], re.IGNORECASE)
+    call.require_foothold(READ_DEFINITIONS, subscription[0] if subscription else "/")
+
+
+@routes.on("GET", PROVIDER + "/roleDefinitions")
+def list_definitions(call: ArmCall) -> Response:
+    _require_definition_read(call)
+    scope = _scope(call)
+    roles = [role for role in call.tenant.roles.values() if _assignable(role, scope)]
+    text = call.request.query.get("$filter", "")
+    if match := re.fullmatch(r"roleName eq '((?:[^']|'')*)'", text, re.IGNORECASE):
+        roles = [role for role in roles if role.name.lower() == match[1].replace("''", "'").lower()]
+    elif match := re.fullmatch(r"type eq '(Custom|BuiltIn)Role'", text):
+        roles = [role for role in roles if role.custom == (match[1] == "Custom")]
+    elif text:
+        raise _unsupported_filter(text)
+    return call.page(roles, lambda role: wire.definition(role, scope), size=1000)
+
+
+def _no_such_role(status: int, guid: str) -> Refusal:
+    return Refusal(status, "RoleDefinitionDoesNotExist", f"The role definition with ID '{guid}' does not exist.")
+
+
+@routes.on("GET", PROVIDER + "/roleDefinitions/{name}")
+def get_definition(call: ArmCall) -> Response:
+    _require_definition_read(call)
+    role = call.tenant.roles.get(call["name"].lower())
+    if role is None:
+        raise _no_such_role(404, call["name"])
+    return Response.json(wire.definition(role, _scope(call)))
+
+
+@routes.on("GET", PROVIDER + "/roleAssignments")
+def list_assignments(call: ArmCall) -> Response:
+    scope = _scope(call)
+    text = call.request.query.get("$filter", "")
+    asked = ASSIGNMENT_FILTER.fullmatch(text)
+    if not asked:
+        raise _unsupported_filter(text)
+    now = time.time()
+    found = [a for a in call.tenant.assignments if a.readable_at <= now]
+    if asked["principal"]:
+        found = [a for a in found if a.principal_id.lower() == asked["principal"].lower()]
+    if member := asked["member"] or asked["also"]:
+        holders = call.tenant.directory.with_groups(member)
+        found = [a for a in found if a.principal_id.lower() in holders]
+    with_children = not (asked["at_scope"] or asked["and_at_scope"])
+    found = [a for a in found if is_within(scope, a.scope) or (with_children and _is_below(a.scope, scope))]
+    if re.fullmatch(r"/subscriptions/[^/]+", scope, re.IGNORECASE):
+        found = call.readable(READ_ASSIGNMENTS, scope, found, lambda assignment: assignment.scope)
+    else:
+        call.require(READ_ASSIGNMENTS, scope)
+        _existing_scope(call)
+    return call.page(found, wire.assignment, size=1000)
+
+
+def _is_below(path: str, scope: str) -> bool:
+    """Lists reach down only within a subscription."""
+    return scope.lower().startswith("/subscriptions/") and is_within(path, scope)
+
+
+def _named(call: ArmCall) -> RoleAssignment | None:
+    name = call["name"].lower()
+    return next((assignment for assignment in call.tenant.assignments if assignment.name == name), None)
+
+
+def _addressed(call: ArmCall) -> RoleAssignment | None:
+    assignment = _named(call)
+    return assignment if assignment and assignment.id.lower() == call.request.path.lower() else None
+
+
+@routes.on("GET", ASSIGNMENT, READ_ASSIGNMENTS)
+def get_assignment(call: ArmCall) -> Response:
+    assignment = _addressed(call)
+    if assignment is None or assignment.readable_at > time.time():
+        raise Refusal(404, "RoleAssignmentNotFound", f"The role assignment '{call['name']}' is not found.")
+    return Response.json(wire.assignment(assignment))
+
+
+@routes.on("DELETE", ASSIGNMENT, "Microsoft.Authorization/roleAssignments/delete")
+def delete_assignment(call: ArmCall) -> Response:
+    assignment = _addressed(call)
+    if assignment is None:
+        return Response(204)
+    call.tenant.assignments.remove(assignment)
+    return Response.json(wire.assignment(assignment))
+
+
+@routes.on("PUT", ASSIGNMENT, ASSIGN)
+def put_assignment(call: ArmCall) -> Response:
+    wanted = _requested_assignment(call)
+    same_name = _named(call)
+    if same_name and _grant(same_name) != _grant(wanted):
+        raise Refusal(
+            400,
+            "RoleAssignmentUpdateNotPermitted",
+            "Tenant ID, application ID, principal ID, and scope are not allowed to be updated.",
+        )
+    if same_name and call.quirks.identical_assignment_put_succeeds:
+        same_name.description, same_name.condition = wanted.description, wanted.condition
+        return Response.json(wire.assignment(same_name))
+    if twin := next((a for a in call.tenant.assignments if _grant(a) == _grant(wanted)), None):
+        named = f" The ID of the existing role assignment is {twin.name.replace('-', '')}."
+        suffix = named if call.quirks.existing_assignment_named else ""
+        raise Refusal(409, "RoleAssignmentExists", f"The role assignment already exists.{suffix}")
+    call.tenant.assignments.append(wanted)
+    return Response.json(wire.assignment(wanted), 201)
+
+
+def _grant(assignment: RoleAssignment) -> tuple[str, str, str]:
+    return assignment.scope.lower(), assignment.principal_id.lower(), assignment.role.guid
+
+
+def _requested_assignment(call: ArmCall) -> RoleAssignment:
+    scope = _existing_scope(call)
+    if not is_guid(call["name"]):
+        raise Refusal(400, "InvalidRoleAssignmentId", f"The role assignment ID '{call['name']}' must be a GUID.")
+    properties = required(call.body, "properties", dict)
+    prefix, _, guid = required(properties, "roleDefinitionId", str).lower().rpartition("/")
+    if not prefix.endswith("/providers/microsoft.authorization/roledefinitions"):
+        raise Refusal(400, "InvalidRoleDefinitionId", "The role definition ID is not a resource ID.")
+    role = call.tenant.roles.get(guid)
+    if role is None or not _assignable(role, scope):
+        raise _no_such_role(400, guid)
+    if not call.access.may_assign(role.guid, scope):
+        raise call.forbidden(ASSIGN, call.request.path, " or an ABAC condition not fulfilled")
+    principal_id = required(properties, "principalId", str).lower()
+    return RoleAssignment(
+        principal_id=principal_id,
+        role=role,
+        scope=scope,
+        principal_type=_principal_type(call, principal_id, optional(properties, "principalType", str)),
+        description=optional(properties, "description", str) or None,
+        condition=optional(properties, "condition", str) or None,
+        name=call["name"].lower(),
+        created_by=call.claims["oid"],
+        effective_at=call.tenant.propagated_at(),
+        readable_at=time.time() + call.tenant.conditions.read_lag,
+    )
+
+
+def _principal_type(call: ArmCall, principal_id: str, stated: str | None) -> str:
+    if not is_guid(principal_id):
+        raise Refusal(400, "InvalidPrincipalId", f"The principal ID '{principal_id}' must be a GUID.")
+    if call.tenant.knows_principal(principal_id):
+        actual = "Group" if call.tenant.directory.has_group(principal_id) else "ServicePrincipal"
+        if stated not in (None, actual):
+            raise Refusal(
+                400,
+                "UnmatchedPrincipalType",
+                f"The PrincipalId '{principal_id}' has type '{actual}', which is different from '{stated}'.",
+            )
+        return actual
+    if stated and call.quirks.principal_type_skips_check:
+        return stated
+    raise Refusal(
+        400,
+        "PrincipalNotFound",
+        f"Principal {principal_id.replace('-', '')} does not exist in the directory {call.tenant.id}.",
+    )

@@ -1,0 +1,48 @@
+"""Role definitions and assignments."""
+
+import time
+from dataclasses import dataclass, field
+
+from provision.sandbox.formats import new_guid
+
+
+@dataclass(frozen=True)
+class RoleDefinition:
+    name: str
+    guid: str
+    actions: tuple[str, ...] = ()
+    not_actions: tuple[str, ...] = ()
+    data_actions: tuple[str, ...] = ()
+    not_data_actions: tuple[str, ...] = ()
+    condition: str | None = None
+    custom: bool = False
+    assignable_scopes: tuple[str, ...] = ("/",)
+
+    @property
+    def id(self) -> str:
+        """Without the subscription that a read inside one puts in front."""
+        return f"/providers/Microsoft.Authorization/roleDefinitions/{self.guid}"
+
+
+@dataclass(eq=False)
+class RoleAssignment:
+    principal_id: str
+    role: RoleDefinition = field(repr=False)
+    # As it was written, in whatever letter case.
+    scope: str
+    principal_type: str = "ServicePrincipal"
+    description: str | None = None
+    condition: str | None = None
+    name: str = field(default_factory=new_guid)
+    created_by: str | None = field(default=None, repr=False)
+    created_at: float = field(default_factory=time.time, repr=False)
+    effective_at: float = field(default=0.0, repr=False)
+    readable_at: float = field(default=0.0, repr=False)
+
+    @property
+    def id(self) -> str:
+        return f"{self.scope.rstrip('/')}/providers/Microsoft.Authorization/roleAssignments/{self.name}"
+
+    @property
+    def role_name(self) -> str:
+        return self.role.name

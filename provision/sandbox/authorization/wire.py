@@ -1,0 +1,58 @@
+"""Roles as ARM returns them."""
+
+import re
+
+from provision.sandbox.authorization.state import RoleAssignment, RoleDefinition
+from provision.sandbox.formats import Json, timestamp
+
+
+def _definition_id(role: RoleDefinition, scope: str) -> str:
+    subscription = re.match(r"/subscriptions/[^/]+", scope.lower())
+    return (subscription[0] if subscription else "") + role.id
+
+
+def permission(role: RoleDefinition, condition: str | None) -> Json:
+    return {
+        "actions": role.actions,
+        "notActions": role.not_actions,
+        "dataActions": role.data_actions,
+        "notDataActions": role.not_data_actions,
+        **({"condition": condition, "conditionVersion": "2.0"} if condition else {}),
+    }
+
+
+def definition(role: RoleDefinition, scope: str) -> Json:
+    return {
+        "id": _definition_id(role, scope),
+        "name": role.guid,
+        "type": "Microsoft.Authorization/roleDefinitions",
+        "properties": {
+            "roleName": role.name,
+            "type": "CustomRole" if role.custom else "BuiltInRole",
+            "description": role.name,
+            "assignableScopes": role.assignable_scopes,
+            "permissions": [permission(role, role.condition)],
+        },
+    }
+
+
+def assignment(assignment: RoleAssignment) -> Json:
+    return {
+        "id": assignment.id,
+        "name": assignment.name,
+        "type": "Microsoft.Authorization/roleAssignments",
+        "properties": {
+            "roleDefinitionId": _definition_id(assignment.role, assignment.scope),
+            "principalId": assignment.principal_id,
+            "principalType": assignment.principal_type,
+            "scope": assignment.scope,
+            "condition": assignment.condition,
+            "conditionVersion": "2.0" if assignment.condition else None,
+            "description": assignment.description,
+            "createdOn": timestamp(assignment.created_at),
+            "updatedOn": timestamp(assignment.created_at),
+            "createdBy": assignment.created_by,
+            "updatedBy": assignment.created_by,
+            "delegatedManagedIdentityResourceId": None,
+        },
+    }

@@ -1,0 +1,86 @@
+"""The switches: how slow and awkward Azure is, and which way its unconfirmed behaviour goes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from provision.sandbox.transport.gateway import Request
+
+# An HTTP status and an error code.
+Answer = tuple[int, str]
+
+
+@dataclass(slots=True)
+class Quirks:
+    """Behaviour that no public source settles. Each default is the likelier reading."""
+
+    # Identities and federated credentials
+    identity_put_erases_tags: bool = True
+    duplicate_credential: Answer = (400, "BadRequest")
+    invalid_credential: Answer = (400, "BadRequest")
+    credential_limit: Answer = (400, "BadRequest")
+    missing_parent_identity: Answer = (404, "ParentResourceNotFound")
+    regions_without_credentials: tuple[str, ...] = ("malaysiasouth", "newzealandnorth")
+    flexible_credentials_listed: bool = True
+    propagating_credential_code: int = 70021
+    # While a credential propagates, every other exchange reaches a replica that already has it.
+    propagation_flaps: bool = False
+
+    # Vaults
+    malformed_name_reason: str = "AccountNameInvalid"
+    invalid_vault_name: Answer = (400, "VaultNameNotValid")
+    vault_name_taken: Answer = (409, "VaultAlreadyExists")
+    nothing_to_recover: Answer = (400, "SoftDeletedVaultDoesNotExist")
+    recovery_needs_original_group: bool = True
+    recovery_restores_policies: bool = True
+    capitalised_sku: bool = False
+    # The subscription's list misses vaults made through the API and still shows soft-deleted ones.
+    stale_vault_list: bool = False
+
+    # Access policies
+    added_permissions_go_first: bool = False
+    add_ignores_case: bool = True
+    all_includes_purge: bool = False
+    put_keeps_duplicate_policies: bool = True
+    policy_principals_checked: bool = False
+    policy_writes_on_rbac_vault: bool = True
+
+    # Keys
+    key_not_found_code: str = "KeyNotFound"
+    disabled_key_readable: bool = True
+    arm_key_over_deleted: Answer = (409, "Conflict")
+    # Whether ARM's GET of a key has `keySize`, tags and `rotationPolicy`.
+    arm_key_details: bool = True
+    arm_key_uri_has_port: bool = False
+
+    # Roles and ARM
+    identical_assignment_put_succeeds: bool = True
+    existing_assignment_named: bool = True
+    principal_type_skips_check: bool = True
+    permissions_show_conditions: bool = False
+    # Without a right on the subscription, its lists are refused and not merely filtered.
+    subscription_lists_forbidden: bool = False
+    retry_after_header: bool = True
+    # Seconds over which the managed identity limits are averaged.
+    identity_rate_window: float = 10.0
+
+
+@dataclass(eq=False, repr=False)
+class Conditions:
+    """Times are in seconds. Delays apply to what clients write, never to what is seeded."""
+
+    latency: float = 0.0
+    page_size: int | None = None
+    empty_pages: bool = False
+    rate_limits: bool = False
+    propagation_delay: float = 0.0
+    read_lag: float = 0.0
+    vault_creation_delay: float = 0.0
+    vault_dns_delay: float = 0.0
+    token_lifetime: int = 3600
+    # Where a vault's firewall sees clients coming from.
+    caller_address: str = "203.0.113.10"
+    quirks: Quirks = field(default_factory=Quirks)
+    # Called once a write has taken effect, before its reply. A true result drops the reply.
+    after_write: "Callable[[Request], bool | None] | None" = None

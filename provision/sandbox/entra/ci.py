@@ -1,0 +1,53 @@
+"""A CI system's OIDC provider, asked the way a GitHub Actions job asks."""
+
+import time
+
+import jwt
+
+from provision.sandbox.clouds import CI_HOST, EXCHANGE_AUDIENCE
+from provision.sandbox.entra.state import Principal
+from provision.sandbox.identity.state import Credential
+from provision.sandbox.tenant import Tenant
+from provision.sandbox.transport.messages import HttpRequest, Refusal, Response, UnknownRoute, azure_error
+
+CI_ISSUER = f"https://{CI_HOST}"
+# Clients append `&audience=`, so the URL needs a query of its own.
+TOKEN_URL = f"{CI_ISSUER}/token?api-version=2.0"
+
+
+def _subject(principal: Principal) -> str:
+    return f"repo:sandbox/{principal.name}:ref:refs/heads/main"
+
+
+def trust_ci(principal: Principal) -> None:
+    principal.credentials["ci"] = Credential("ci", CI_ISSUER, _subject(principal), [EXCHANGE_AUDIENCE])
+
+
+def job_identity_token(tenant: Tenant, principal: Principal, audience: str = EXCHANGE_AUDIENCE) -> str:
+    now = int(time.time())
+    claims = {"iss": CI_ISSUER, "sub": _subject(principal), "aud": audience, "iat": now, "exp": now + 3600}
+    return jwt.encode(claims, tenant.tokens.key, "RS256")
+
+
+class CiService:
+    name = "ci"
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    def is_write(self, request: HttpRequest) -> bool:
+        return False
+
+    def refuse(self, refusal: Refusal) -> Response:
+        return azure_error(refusal)
+
+    def answer(self, request: HttpRequest) -> Response:
+        if (request.method, request.path) != ("GET", "/token"):
+            raise UnknownRoute(request)
+        principal = next((p for p in self._tenant.directory.principals if p.job_token == request.bearer), None)
+        if principal is None:
+            raise Refusal(401, "Unauthorized", "The job's request token is not valid.")
+        request.principal = principal.object_id
+        # As on GitHub, a job that names no audience gets one that Entra does not accept.
+        audience = request.query.get("audience", f"{CI_ISSUER}/sandbox")
+        return Response.json({"value": job_identity_token(self._tenant, principal, audience)})

@@ -1,0 +1,122 @@
+"""Entra's endpoints: discovery and the client-credentials grant."""
+
+import time
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, urlsplit
+
+from provision.sandbox.entra import wire
+from provision.sandbox.entra.assertions import check_assertion
+from provision.sandbox.entra.state import Principal
+from provision.sandbox.entra.wire import aadsts
+from provision.sandbox.identity.state import Identity
+from provision.sandbox.tenant import Tenant
+from provision.sandbox.transport.messages import HttpRequest, Refusal, Response
+from provision.sandbox.transport.routing import Routes
+
+OPENID_SCOPES = {"openid", "profile", "offline_access"}
+
+
+@dataclass(frozen=True)
+class Call:
+    tenant: Tenant
+    request: HttpRequest
+    authority: str
+
+
+routes = Routes[Call]()
+
+
+class EntraService:
+    name = "entra"
+
+    def __init__(self, tenant: Tenant) -> None:
+        self._tenant = tenant
+
+    def is_write(self, request: HttpRequest) -> bool:
+        return False
+
+    def refuse(self, refusal: Refusal) -> Response:
+        return wire.error(refusal)
+
+    def answer(self, request: HttpRequest) -> Response:
+        route, parameters = routes.find(request)
+        authority = parameters["authority"]
+        if authority.lower() not in (self._tenant.id, "common", "organizations"):
+            raise aadsts(90002, f"Tenant '{authority}' not found.")
+        return route.handler(Call(self._tenant, request, authority))
+
+
+@routes.on("GET", "/{authority}/v2.0/.well-known/openid-configuration")
+def openid_configuration(call: Call) -> Response:
+    return Response.json(wire.openid_configuration(call.request.host, call.authority))
+
+
+@routes.on("GET", "/{authority}/discovery/instance")
+def discover_instance(call: Call) -> Response:
+    host = call.request.host
+    asked = urlsplit(call.request.query.get("authorization_endpoint", "")).path.strip("/").partition("/")[0]
+    return Response.json(
+        {
+            "tenant_discovery_endpoint": f"https://{host}/{asked or 'common'}/v2.0/.well-known/openid-configuration",
+            "api-version": "1.1",
+            "metadata": [{"preferred_network": host, "preferred_cache": host, "aliases": [host]}],
+        }
+    )
+
+
+@routes.on("POST", "/{authority}/oauth2/v2.0/token")
+@routes.on("POST", "/{authority}/oauth2/token")
+def issue_token(call: Call) -> Response:
+    tenant = call.tenant
+    form = dict(parse_qsl(call.request.body.decode(errors="replace")))
+    if form.get("grant_type") != "client_credentials":
+        raise aadsts(70003, "The sandbox supports only the client-credentials grant.")
+    if call.authority.lower() != tenant.id:
+        raise aadsts(90002, "An application must name its tenant to sign in.")
+    client = _client(tenant, form.get("client_id", ""))
+    _authenticate(tenant, client, form)
+    audience = _audience(tenant, form)
+    object_id = client.object_id if isinstance(client, Principal) else client.principal_id
+    claims = {"app_displayname": client.name} if isinstance(client, Principal) else {"xms_mirid": client.id}
+    call.request.principal = object_id
+    lifetime = tenant.conditions.token_lifetime
+    token = tenant.tokens.issue(audience, object_id, client.client_id, lifetime, **claims)
+    return Response.json(
+        {"token_type": "Bearer", "expires_in": lifetime, "ext_expires_in": lifetime, "access_token": token}
+    )
+
+
+def _client(tenant: Tenant, client_id: str) -> Principal | Identity:
+    if not client_id:
+        raise aadsts(900144, "The request body must contain the parameter 'client_id'.")
+    clients: list[Principal | Identity] = [*tenant.directory.principals, *tenant.identities.values()]
+    for client in clients:
+        if client.client_id == client_id.lower():
+            if isinstance(client, Identity) and client.replicated_at > time.time():
+                raise aadsts(
+                    tenant.conditions.quirks.propagating_credential_code,
+                    "No matching federated identity record found for presented assertion.",
+                )
+            return client
+    raise aadsts(700016, f"Application with identifier '{client_id}' was not found in the directory '{tenant.id}'.")
+
+
+def _authenticate(tenant: Tenant, client: Principal | Identity, form: dict[str, str]) -> None:
+    if "client_assertion" in form:
+        check_assertion(tenant, client, form["client_assertion"])
+    elif "client_secret" not in form:
+        raise aadsts(7000216, "'client_assertion' or 'client_secret' is required for this grant.")
+    elif not isinstance(client, Principal) or form["client_secret"] != client.secret:
+        raise aadsts(7000215, f"Invalid client secret provided for the application '{client.client_id}'.")
+
+
+def _audience(tenant: Tenant, form: dict[str, str]) -> str:
+    audience = form.get("resource")
+    if audience is None:
+        scopes = [scope for scope in form.get("scope", "").split() if scope not in OPENID_SCOPES]
+        if len(scopes) != 1 or not scopes[0].endswith("/.default"):
+            raise aadsts(1002012, "This grant takes one scope, which ends in '/.default'.")
+        audience = scopes[0].removesuffix("/.default")
+    if audience.rstrip("/") not in tenant.cloud.audiences:
+        raise aadsts(500011, f"The resource principal named {audience} was not found in the tenant.")
+    return audience

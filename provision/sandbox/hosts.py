@@ -1,0 +1,41 @@
+"""Which service answers for which host behind the proxy."""
+
+import threading
+
+from provision.sandbox.arm.service import ArmService
+from provision.sandbox.clouds import CI_HOST, CLOUDS
+from provision.sandbox.entra.ci import CiService
+from provision.sandbox.entra.service import EntraService
+from provision.sandbox.keyvault.data_plane import VaultService
+from provision.sandbox.tenant import Tenant
+from provision.sandbox.transport.gateway import Gateway, Service
+from provision.sandbox.transport.messages import HttpRequest, Response
+
+CERTIFIED_HOSTS = (CI_HOST, *(host for c in CLOUDS.values() for host in (c.login, c.arm, f"*.{c.vault}")))
+
+
+class Hosts:
+    def __init__(self, tenant: Tenant, gateway: Gateway) -> None:
+        self._gateway = gateway
+        # Both planes change vaults, so they take turns.
+        lock = threading.Lock()
+        self._vaults = VaultService(tenant, lock)
+        self._fixed: dict[str, Service] = {
+            tenant.cloud.login: EntraService(tenant),
+            tenant.cloud.arm: ArmService(tenant, lock),
+            CI_HOST: CiService(tenant),
+        }
+
+    def _service(self, host: str) -> Service | None:
+        service = self._fixed.get(host) or (self._vaults if self._vaults.resolve(host) else None)
+        if service is None:
+            self._gateway.refused_hosts.append(host)
+        return service
+
+    def admits(self, target: str) -> bool:
+        """Refusing a tunnel is the proxy's equivalent of a name that does not resolve."""
+        return self._service(target.removesuffix(":443")) is not None
+
+    def handle(self, request: HttpRequest) -> Response | None:
+        service = self._service(request.host)
+        return self._gateway.handle(service, request) if service else None

@@ -1,0 +1,1 @@
+"""Key Vault, on the control plane and on the data plane."""

@@ -1,0 +1,1 @@
+"""The Kubernetes API behind a cluster: the real server or a built-in one."""

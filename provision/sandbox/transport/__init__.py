@@ -1,0 +1,1 @@
+"""HTTP and TLS on loopback: everything between a socket and a service."""

@@ -49,7 +49,9 @@ class Cluster(Resource):
 
     @cached_property
     def local_certificate(self) -> trustme.LeafCert:
-        return self.plane.authority.issue_cert(common_name="masterclient", organization_name="system:masters")
+        return self.plane.authority.issue_cert(
+            "masterclient", common_name="masterclient", organization_name="system:masters"
+        )
 
     def forget_local_account(self) -> None:
         self.local_token = secrets.token_hex()

@@ -3,10 +3,8 @@
 import itertools
 import time
 from collections.abc import Collection
-from functools import cached_property
 
 import jwt
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 from provision.sandbox.formats import Json
 from provision.sandbox.rsa_keys import new_rsa_key
@@ -29,10 +27,7 @@ class TokenService:
         self._tenant_id = tenant_id
         self._serials = itertools.count(1)
         self._expired_through = 0
-
-    @cached_property
-    def key(self) -> rsa.RSAPrivateKey:
-        return new_rsa_key()
+        self.key = new_rsa_key()
 
     def issue(self, audience: str, object_id: str, client_id: str, lifetime: int, **claims: str) -> str:
         now = int(time.time())

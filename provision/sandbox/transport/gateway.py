@@ -94,7 +94,7 @@ class Gateway:
         if response is None:
             return None
         delay = max(started + self._conditions.latency, response.not_before) - time.monotonic()
-        if delay > 0 and self._retired.wait(delay):
+        if self._retired.wait(max(0.0, delay)):
             return None
         hook = self._conditions.after_write
         if hook and is_write and response.status < 300 and hook(entry):

@@ -61,8 +61,8 @@ def _check_propagated(tenant: Tenant, credential: Credential) -> None:
     if credential.effective_at <= time.time():
         return
     quirks = tenant.conditions.quirks
-    credential.early_exchanges += 1
-    if not (quirks.propagation_flaps and credential.early_exchanges % 2):
+    credential.last_replica_had_it = quirks.propagation_flaps and not credential.last_replica_had_it
+    if not credential.last_replica_had_it:
         raise aadsts(quirks.propagating_credential_code, _no_match(""))
 
 

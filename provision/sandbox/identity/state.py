@@ -17,7 +17,7 @@ class Credential:
     audiences: list[str]
     id: str = ""
     effective_at: float = field(default=0.0, repr=False)
-    early_exchanges: int = field(default=0, repr=False)
+    last_replica_had_it: bool = field(default=False, repr=False)
 
 
 @dataclass(eq=False, kw_only=True)

@@ -1,0 +1,50 @@
+"""AKS clusters."""
+
+from typing import Any
+
+from azure.mgmt.containerservice import ContainerServiceClient
+
+from provision.azure.connection import Connection, listed, read
+from provision.model.ids import ResourceId
+from provision.model.objects import Absent, Cluster, Unreadable
+
+API_VERSION = "2025-10-01"
+
+
+class Clusters:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def get(self, cluster: ResourceId) -> Cluster | Absent | Unreadable:
+        return read(lambda: _cluster(self._operations(cluster).get(cluster.group, cluster.name)))
+
+    def visible(self, subscription: ResourceId) -> tuple[ResourceId, ...]:
+        return listed(read(lambda: tuple(ResourceId.parse(c["id"]) for c in self._operations(subscription).list())))
+
+    def kubeconfig(self, cluster: ResourceId) -> bytes | Absent | Unreadable:
+        """On a cluster with local accounts this is an administrator's credential."""
+
+        def request() -> bytes:
+            operations = self._operations(cluster)
+            reply = operations.list_cluster_user_credentials(cluster.group, cluster.name, format="exec")
+            return bytes(reply.kubeconfigs[0].value)
+
+        return read(request)
+
+    def _operations(self, scope: ResourceId) -> Any:
+        return self._connection.arm_client(ContainerServiceClient, scope.subscription, API_VERSION).managed_clusters
+
+
+def _cluster(model: Any) -> Cluster:
+    body = model.as_dict()
+    properties = body["properties"]
+    oidc = properties.get("oidcIssuerProfile") or {}
+    workload_identity = (properties.get("securityProfile") or {}).get("workloadIdentity") or {}
+    return Cluster(
+        id=ResourceId.parse(body["id"]),
+        location=body["location"],
+        issuer=oidc.get("issuerURL") if oidc.get("enabled") else None,
+        workload_identity=bool(workload_identity.get("enabled")),
+        entra=bool(properties.get("aadProfile")),
+        running=(properties.get("powerState") or {}).get("code") != "Stopped",
+    )

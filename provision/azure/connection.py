@@ -1,0 +1,112 @@
+"""What every Azure client shares: the connection pool, the request pipeline and the meaning of an error."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+from azure.core.exceptions import AzureError, HttpResponseError
+from azure.core.pipeline import PipelineRequest, policies
+from azure.core.pipeline.transport import RequestsTransport
+
+from provision.azure.sign_in import SignIn
+from provision.model.objects import Absent, Unreadable
+from provision.model.problems import Failure, Problem
+from provision.model.refusal import Refusal
+
+T = TypeVar("T")
+
+# For writes. The SDK would repeat a PUT whose reply was lost, and a second PUT of a vault wipes its policies.
+SEND_ONCE: dict[str, Any] = {"retry_total": 0}
+
+_POOL_SIZE = 64
+_NOT_A_MISSING_OBJECT = ("SubscriptionNotFound", "InvalidResourceType", "InvalidResourceNamespace")
+
+
+class Connection:
+    def __init__(self, sign_in: SignIn) -> None:
+        self.sign_in = sign_in
+        session = requests.Session()
+        session.mount("https://", requests.adapters.HTTPAdapter(pool_connections=_POOL_SIZE, pool_maxsize=_POOL_SIZE))
+        self.transport = RequestsTransport(session=session, session_owner=False, connection_timeout=15, read_timeout=60)
+
+    def arm_client(self, client_type: Callable[..., T], subscription: str, api_version: str | None = None) -> T:
+        cloud = self.sign_in.cloud
+        # Spelled out because the default pipeline registers resource providers unasked, which is a write.
+        pipeline = [
+            policies.RequestIdPolicy(),
+            policies.UserAgentPolicy(base_user_agent="provision"),
+            policies.ContentDecodePolicy(),
+            policies.RetryPolicy(retry_total=8, retry_status=8, retry_backoff_factor=0.4, retry_backoff_max=10),
+            _OnlyHost(cloud.arm_host),
+            policies.BearerTokenCredentialPolicy(self.sign_in, cloud.arm_scope),
+        ]
+        return client_type(
+            self.sign_in,
+            subscription,
+            base_url=f"https://{cloud.arm_host}",
+            policies=pipeline,
+            transport=self.transport,
+            **({"api_version": api_version} if api_version else {}),
+        )
+
+
+class _OnlyHost(policies.SansIOHTTPPolicy[Any, Any]):
+    """The SDK follows a `nextLink` wherever it points, token included."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+
+    def on_request(self, request: PipelineRequest[Any]) -> None:
+        host = urlsplit(request.http_request.url).hostname
+        if host != self._host:
+            cause = f"A reply led to {host}, which is not {self._host}. No token was sent there."
+            raise Failure(Problem("foreign-host", "Azure", cause, "Check what stands between this machine and Azure."))
+
+
+@contextlib.contextmanager
+def refusals(service: str = "Azure") -> Iterator[None]:
+    """Turns the SDK's exceptions into Refusal."""
+    try:
+        yield
+    except AzureError as error:
+        raise _as_refusal(service, error) from error
+
+
+def read(request: Callable[[], T], service: str = "Azure") -> T | Absent | Unreadable:
+    """A 404 is absent and a 403 is unreadable. Anything else raises Refusal."""
+    try:
+        with refusals(service):
+            return request()
+    except Refusal as refusal:
+        if refusal.status == 404 and refusal.code not in _NOT_A_MISSING_OBJECT:
+            return Absent(group_missing=refusal.code == "ResourceGroupNotFound")
+        if refusal.status == 403:
+            obstacles = {
+                "ForbiddenByFirewall": "firewall",
+                "ForbiddenByConnection": "firewall",
+                "KeyDisabled": "disabled",
+            }
+            return Unreadable(refusal.message, obstacles.get(refusal.code, "permission"))
+        raise
+
+
+def listed(seen: tuple[T, ...] | Absent | Unreadable) -> tuple[T, ...]:
+    """For a probe that is only advisory."""
+    return seen if isinstance(seen, tuple) else ()
+
+
+def _as_refusal(service: str, error: AzureError) -> Refusal:
+    response: Any = error.response if isinstance(error, HttpResponseError) else None
+    if response is None or response.status_code < 400:
+        return Refusal(service, None, "", str(error.message).splitlines()[0])
+    try:
+        body = response.json()["error"]
+        code, message = (body.get("innererror") or {}).get("code") or body["code"], body["message"]
+    except (ValueError, KeyError, TypeError, AttributeError, AzureError):
+        code, message = response.reason or "", str(error.message)
+    retry_after = response.headers.get("Retry-After", "")
+    return Refusal(
+        service, response.status_code, code, " ".join(message.split()), int(retry_after) if retry_after.isdigit() else 0
+    )

@@ -1,0 +1,71 @@
+"""User-assigned identities and their federated credentials."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from azure.mgmt.msi import ManagedServiceIdentityClient
+
+from provision.azure.connection import SEND_ONCE, Connection, read, refusals
+from provision.model.ids import ResourceId
+from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Absent, Credential, Identity, Unreadable
+
+API_VERSION = "2024-11-30"
+
+
+class Identities:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def get(self, identity: ResourceId) -> Identity | Absent | Unreadable:
+        operations = self._client(identity).user_assigned_identities
+        return read(lambda: _identity(operations.get(identity.group, identity.name)))
+
+    def within(self, scope: ResourceId) -> tuple[Identity, ...] | Absent | Unreadable:
+        """The identities of a subscription or a group."""
+        operations = self._client(scope).user_assigned_identities
+        pages = operations.list_by_resource_group(scope.group) if scope.group else operations.list_by_subscription()
+        return read(lambda: tuple(map(_identity, pages)))
+
+    def create(self, identity: ResourceId, location: str, tags: Mapping[str, str]) -> Identity:
+        operations = self._client(identity).user_assigned_identities
+        body = {"location": location, "tags": dict(tags)}
+        with refusals():
+            return _identity(operations.create_or_update(identity.group, identity.name, body, **SEND_ONCE))
+
+    def credentials(self, identity: ResourceId) -> tuple[Credential, ...] | Absent | Unreadable:
+        pages = self._client(identity).federated_identity_credentials.list(identity.group, identity.name)
+        return read(lambda: tuple(_credential(identity, model) for model in pages))
+
+    def create_credential(self, credential: ResourceId, issuer: str, subject: str) -> None:
+        """Azure overwrites a credential of the same name without a word: look first."""
+        identity = credential.parent
+        body = {"properties": {"issuer": issuer, "subject": subject, "audiences": [TOKEN_EXCHANGE_AUDIENCE]}}
+        with refusals():
+            self._client(identity).federated_identity_credentials.create_or_update(
+                identity.group, identity.name, credential.name, body, **SEND_ONCE
+            )
+
+    def _client(self, scope: ResourceId) -> Any:
+        return self._connection.arm_client(ManagedServiceIdentityClient, scope.subscription, API_VERSION)
+
+
+def _identity(model: Any) -> Identity:
+    return Identity(
+        id=ResourceId.parse(model.id),
+        location=model.location,
+        client_id=model.client_id,
+        principal_id=model.principal_id,
+        tenant_id=model.tenant_id,
+        tags=model.tags or {},
+        isolation_scope="Regional" if model.isolation_scope == "Regional" else None,
+    )
+
+
+def _credential(identity: ResourceId, model: Any) -> Credential:
+    # A flexible credential has an expression in place of a subject.
+    return Credential(
+        identity.child("federatedIdentityCredentials", model.name),
+        model.issuer or "",
+        model.subject or "",
+        tuple(model.audiences or ()),
+    )

@@ -1,0 +1,20 @@
+"""All the adapters, on one sign-in."""
+
+from provision.azure.clusters import Clusters
+from provision.azure.connection import Connection
+from provision.azure.identities import Identities
+from provision.azure.keys import Keys
+from provision.azure.roles import Roles
+from provision.azure.sign_in import SignIn
+from provision.azure.vaults import Vaults
+
+
+class Azure:
+    def __init__(self, sign_in: SignIn) -> None:
+        connection = Connection(sign_in)
+        self.sign_in = sign_in
+        self.clusters = Clusters(connection)
+        self.identities = Identities(connection)
+        self.vaults = Vaults(connection)
+        self.keys = Keys(connection)
+        self.roles = Roles(connection)

@@ -1,0 +1,120 @@
+"""Vaults and their access policies."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from azure.mgmt.keyvault import KeyVaultManagementClient
+
+from provision.azure.connection import SEND_ONCE, Connection, listed, read, refusals
+from provision.model import ids
+from provision.model.ids import ResourceId
+from provision.model.objects import Absent, AccessPolicy, NetworkRules, SoftDeleted, Unreadable, Vault
+
+# Every earlier version retires on 27 February 2027.
+API_VERSION = "2026-02-01"
+_STANDARD = {"family": "A", "name": "standard"}
+
+
+class Vaults:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def get(self, vault: ResourceId) -> Vault | Absent | Unreadable:
+        return read(lambda: self._vault(self._operations(vault).get(vault.group, vault.name)))
+
+    def within(self, scope: ResourceId) -> tuple[Vault, ...] | Absent | Unreadable:
+        """The vaults of a subscription or a group. Azure caches this list: only `get` is to be trusted."""
+        operations = self._operations(scope)
+        pages = operations.list_by_resource_group(scope.group) if scope.group else operations.list_by_subscription()
+        return read(lambda: tuple(map(self._vault, pages)))
+
+    def deleted(self, subscription: ResourceId) -> tuple[SoftDeleted, ...]:
+        """Empty for a caller who may not read the subscription."""
+        return listed(read(lambda: tuple(map(_deleted, self._operations(subscription).list_deleted()))))
+
+    def is_name_taken(self, vault: ResourceId) -> bool:
+        """False for a caller who may not ask."""
+        question = {"name": vault.name, "type": ids.VAULT}
+        return read(lambda: self._operations(vault).check_name_availability(question).name_available) is False
+
+    def create(
+        self,
+        vault: ResourceId,
+        location: str,
+        tenant_id: str,
+        *,
+        rbac: bool,
+        purge_protection: bool,
+        tags: Mapping[str, str],
+    ) -> None:
+        """On an existing vault this request would drop every access policy: look first."""
+        properties = {"tenantId": tenant_id, "sku": _STANDARD, "accessPolicies": [], "enableRbacAuthorization": rbac}
+        if purge_protection:  # Azure refuses `false`
+            properties["enablePurgeProtection"] = True
+        self._put(vault, {"location": location, "tags": dict(tags), "properties": properties})
+
+    def recover(self, vault: ResourceId, location: str, tenant_id: str) -> None:
+        properties = {"tenantId": tenant_id, "sku": _STANDARD, "createMode": "recover"}
+        self._put(vault, {"location": location, "properties": properties})
+
+    def add_key_permissions(self, vault: Vault, object_id: str, permissions: Iterable[str]) -> None:
+        """Azure merges these into the principal's entry and leaves all others alone."""
+        entry = {"tenantId": vault.tenant_id, "objectId": object_id, "permissions": {"keys": list(permissions)}}
+        with refusals():
+            self._operations(vault.id).update_access_policy(
+                vault.id.group, vault.id.name, "add", {"properties": {"accessPolicies": [entry]}}, **SEND_ONCE
+            )
+
+    def _put(self, vault: ResourceId, body: Mapping[str, Any]) -> None:
+        with refusals():
+            self._operations(vault).begin_create_or_update(vault.group, vault.name, body, polling=False, **SEND_ONCE)
+
+    def _operations(self, scope: ResourceId) -> Any:
+        return self._connection.arm_client(KeyVaultManagementClient, scope.subscription, API_VERSION).vaults
+
+    def _vault(self, model: Any) -> Vault:
+        body = model.as_dict()
+        properties = body["properties"]
+        vault_id = ResourceId.parse(body["id"])
+        return Vault(
+            id=vault_id,
+            location=body["location"],
+            tenant_id=properties["tenantId"],
+            # Built, not read, so that a token can only go to the cloud's own hosts.
+            url=f"https://{vault_id.name.lower()}.{self._connection.sign_in.cloud.vault_suffix}",
+            sku=properties["sku"]["name"].lower(),
+            rbac=bool(properties.get("enableRbacAuthorization")),
+            policies=tuple(map(_policy, properties.get("accessPolicies") or ())),
+            purge_protection=bool(properties.get("enablePurgeProtection")),
+            retention_days=properties.get("softDeleteRetentionInDays") or 90,
+            public_network_access=(properties.get("publicNetworkAccess") or "Enabled").lower() == "enabled",
+            network_rules=_network_rules(properties["networkAcls"]) if properties.get("networkAcls") else None,
+            for_deployment=bool(properties.get("enabledForDeployment")),
+            for_disk_encryption=bool(properties.get("enabledForDiskEncryption")),
+            for_template_deployment=bool(properties.get("enabledForTemplateDeployment")),
+            tags=body.get("tags") or {},
+            ready=properties.get("provisioningState") != "RegisteringDns",
+        )
+
+
+def _policy(entry: Mapping[str, Any]) -> AccessPolicy:
+    permissions = entry.get("permissions") or {}
+    lists = {kind: tuple(permissions.get(kind) or ()) for kind in ("keys", "secrets", "certificates", "storage")}
+    return AccessPolicy(entry["tenantId"], entry["objectId"], entry.get("applicationId") or None, **lists)
+
+
+def _network_rules(acls: Mapping[str, Any]) -> NetworkRules:
+    return NetworkRules(
+        default_action=acls.get("defaultAction") or "Allow",
+        bypass=acls.get("bypass") or "AzureServices",
+        addresses=tuple(rule["value"] for rule in acls.get("ipRules") or ()),
+        subnets=tuple(rule["id"] for rule in acls.get("virtualNetworkRules") or ()),
+    )
+
+
+def _deleted(model: Any) -> SoftDeleted:
+    properties = model.properties
+    purge_date = properties.scheduled_purge_date
+    vault_id = ResourceId.parse(properties.vault_id)
+    return SoftDeleted(vault_id, properties.location, purge_date if isinstance(purge_date, datetime) else None)

@@ -1,0 +1,42 @@
+"""The `provision` program."""
+
+import logging
+import sys
+
+import click
+
+from provision.cli.bootstrap import bootstrap
+from provision.cli.demo import demo
+from provision.cli.report import Report
+from provision.cli.sandbox import sandbox
+from provision.cli.verify import verify
+from provision.model.problems import Problem
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="provision", prog_name="provision")
+def program() -> None:
+    """Set up Azure workload identity for AKS, and hand it to Terraform with a plan of imports only.
+
+    New here? `provision demo` shows it on a local stand-in for Azure.
+    """
+
+
+for command in (bootstrap, verify, demo, sandbox):
+    program.add_command(command)
+
+
+def main() -> None:
+    # The SDKs log what they then raise, and we explain that ourselves.
+    logging.getLogger().addHandler(logging.NullHandler())
+    try:
+        sys.exit(program.main(prog_name="provision", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        if "--json" in sys.argv:
+            report = Report(sys.argv[1], as_json=True)
+            report.problems.append(Problem("invalid-input", "command line", error.format_message(), "See --help."))
+            report.print_document()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(1)

@@ -1,0 +1,121 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from provision.handover.destination import Destination
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+AUTH_METHODS = ("auto", "secret", "certificate", "oidc", "cli", "managed-identity")
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        match = re.fullmatch(r"(\d+(?:\.\d+)?)([smh]?)", str(value))
+        if match is None:
+            self.fail(f"{value!r} is not a duration such as 90, 90s or 10m.", param, ctx)
+        return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+
+cluster_options = _all_of(
+    click.option("--cluster", required=True, metavar="NAME", help="The AKS cluster."),
+    click.option("-g", "--resource-group", required=True, metavar="GROUP", help="The cluster's resource group."),
+)
+
+connection_options = _all_of(
+    click.option(
+        "--subscription", metavar="ID", help="Default: AZURE_SUBSCRIPTION_ID, ARM_SUBSCRIPTION_ID, the Azure CLI's."
+    ),
+    click.option(
+        "--auth",
+        type=click.Choice(AUTH_METHODS),
+        default="auto",
+        help="How to sign in. auto: AZURE_* variables, ARM_* variables, the Azure CLI.",
+    ),
+    click.option("--kube-context", metavar="NAME", help="Reach the cluster through this kubeconfig context."),
+    click.option("--no-cluster", is_flag=True, help="Never connect to the cluster; write the account as a manifest."),
+)
+
+output_options = _all_of(
+    click.option(
+        "--out", type=PATH, metavar="DIR", help="Default: this folder if it holds Terraform, else ./terraform."
+    ),
+    click.option(
+        "--account-owner",
+        type=click.Choice(["terraform", "gitops"]),
+        help="Who keeps the ServiceAccount. Default: Terraform, unless Helm, Argo CD, Flux or an add-on does.",
+    ),
+    click.option(
+        "--gitops-out", type=PATH, metavar="DIR", help="Where manifests and Helm values go. Default: OUT/gitops."
+    ),
+    click.option(
+        "--exclude", multiple=True, metavar="PATTERN", help="Keep matching objects out of Terraform. Repeatable."
+    ),
+    click.option(
+        "--reference", multiple=True, metavar="VAULT", help="Manage only the grants on this vault. Repeatable."
+    ),
+    click.option(
+        "--azurerm-version",
+        metavar="VERSION",
+        help="The provider to write for. Default: the lock file's, else the newest.",
+    ),
+    click.option("--dry-run", is_flag=True, help="Show what would be done, and do none of it."),
+)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The values of the three groups of options above."""
+
+    cluster: str
+    resource_group: str
+    subscription: str | None
+    auth: str
+    kube_context: str | None
+    no_cluster: bool
+    out: Path | None
+    account_owner: str | None
+    gitops_out: Path | None
+    exclude: tuple[str, ...]
+    reference: tuple[str, ...]
+    azurerm_version: str | None
+    dry_run: bool
+
+    def __post_init__(self) -> None:
+        if self.no_cluster and self.kube_context:
+            raise click.UsageError("--no-cluster and --kube-context contradict each other.")
+        if self.no_cluster and self.account_owner == "terraform":
+            raise click.UsageError(
+                "Terraform can import only an account that was read: drop --no-cluster or --account-owner."
+            )
+
+    def destination(self) -> "Destination":
+        from provision.handover.destination import Destination
+        from provision.terraform.root import default_folder
+
+        out = self.out.expanduser() if self.out else default_folder()
+        gitops = self.gitops_out.expanduser() if self.gitops_out else out / "gitops"
+        return Destination(
+            out, gitops, self.account_owner, self.exclude, self.reference, self.kube_context, self.azurerm_version
+        )

@@ -1,0 +1,80 @@
+"""What a command tells, as text or as one JSON document, and the one place where outcomes become exit statuses."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from types import TracebackType
+from typing import Any, Self
+
+from provision.cli.terminal import Activity, Screen, Styled, without_secrets
+from provision.model.problems import BadInput, Failure, Problem
+from provision.model.refusal import Refusal
+
+SCHEMA = 1
+INTERRUPTED = Problem("interrupted", "provision", "Interrupted.", "Run the same command again: it goes on from here.")
+
+
+class Report:
+    """Used as a context manager around a command's work; leaving it ends the process."""
+
+    def __init__(self, command: str, *, as_json: bool) -> None:
+        self._as_json = as_json
+        self.screen = Screen(sys.stderr if as_json else sys.stdout)
+        self.errors = Screen(sys.stderr)
+        self.activity = Activity()
+        self.document: dict[str, Any] = {"command": command}
+        self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
+        # For a check that found something and has shown it in its own way.
+        self.found_fault = False
+        # Runs last, however the command ends.
+        self.epilogue: Callable[[], None] = lambda: None
+
+    def warn(self, warnings: Iterable[Problem]) -> None:
+        for warning in warnings:
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+                _show(self.errors, Styled("warning", "notice"), warning)
+
+    def print_document(self) -> None:
+        lists = {"warnings": list(map(asdict, self.warnings)), "problems": list(map(asdict, self.problems))}
+        document = {"schema": SCHEMA, "ok": not (self.problems or self.found_fault), **self.document, **lists}
+        print(without_secrets(json.dumps(document, indent=2, default=str)), flush=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        self.activity.stop()
+        if isinstance(error, Failure):
+            self.problems += error.problems
+        elif isinstance(error, Refusal):
+            from provision.reconcile.explain import explain
+
+            self.problems.append(explain(error.service, error))
+        elif isinstance(error, KeyboardInterrupt):
+            self.problems.append(INTERRUPTED)
+        elif error:
+            return
+        self.problems = list(dict.fromkeys(self.problems))
+        for problem in self.problems:
+            _show(self.errors, Styled("error", "bad"), problem)
+        self.epilogue()
+        if self._as_json:
+            self.print_document()
+        status = 2 if isinstance(error, BadInput) else 1 if self.problems or self.found_fault else 0
+        if error:
+            # An ordinary exit would wait for every request and poll that is still under way.
+            os._exit(status)
+        sys.exit(status)
+
+
+def _show(screen: Screen, label: Styled, problem: Problem) -> None:
+    screen.line()
+    screen.line(label, ": ", Styled(problem.subject, "strong"))
+    screen.paragraph(problem.cause, 2)
+    screen.paragraph(problem.next_step, 2)
+    for command in problem.commands:
+        screen.line("    ", Styled(command, "known"))

@@ -1,0 +1,75 @@
+"""Writes the files of a handover, and tells what went where."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+
+from provision.cli.report import Report
+from provision.cli.show_next_steps import NextStep, show_step
+from provision.cli.terminal import Styled
+from provision.handover.destination import Destination
+from provision.handover.files import create_files, remove_partial_files
+from provision.handover.prepare import Handover
+from provision.model.commands import command
+from provision.terraform.engine import wanted_engine
+from provision.terraform.resource import ACCOUNT
+
+
+def hand_over(report: Report, handover: Handover, destination: Destination, *, dry_run: bool) -> None:
+    written: list[Path] = list(handover.files) if dry_run else []
+    report.document |= {
+        "out": destination.terraform,
+        "files": written,
+        "resources": [
+            {
+                "kind": placement.resource.kind,
+                "name": placement.resource.name,
+                "address": placement.address,
+                "import_id": None if placement.address.startswith("data.") else placement.resource.import_id,
+                "file": placement.file,
+                "new": placement.new,
+            }
+            for placement in handover.placements
+        ],
+        "left_out": list(map(asdict, handover.left_out)),
+    }
+    report.problems += handover.problems
+    if not dry_run:
+        for folder in {destination.terraform, *(path.parent for path in handover.in_git.values())}:
+            remove_partial_files(folder)
+        create_files(handover.files, written)
+
+    screen = report.screen
+    addresses = defaultdict(list)
+    for placement in handover.placements:
+        addresses[destination.terraform / placement.file].append(placement.address)
+    if written:
+        screen.heading("Would write" if dry_run else "Wrote")
+    for path in written:
+        screen.line(f"  {path}")
+        for address in addresses[path]:
+            screen.line("    ", Styled(address, "faint"))
+    if handover.left_out:
+        screen.heading("Left out of Terraform")
+    for entry in handover.left_out:
+        screen.line(f"  {entry.kind} ", Styled(entry.name, "strong"), f": {entry.reason}")
+    report.warn(handover.warnings)
+
+
+def show_terraform_steps(report: Report, handover: Handover, destination: Destination, *, entra: bool) -> None:
+    if not handover.placements:
+        return
+    folder = destination.terraform
+    engine, _ = wanted_engine(folder, handover.root) or ("terraform", "")
+    advice = "Check that the plan is imports only, then apply it."
+    if not handover.root.has_backend:
+        advice = "Add a backend for the state, check that the plan is imports only, then apply it."
+    if any(placement.resource.type == ACCOUNT for placement in handover.placements):
+        advice += (
+            " Terraform needs kubelogin on the PATH." if entra else " Terraform uses the cluster's kubeconfig context."
+        )
+    chdir = [] if folder == Path() else [f"-chdir={folder}"]
+    show_step(
+        report,
+        NextStep("terraform", advice, (command("provision", "verify", folder), command(engine, *chdir, "apply"))),
+    )

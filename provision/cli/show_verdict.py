@@ -1,0 +1,161 @@
+"""A verdict: for a terminal, for a pull request, and as JSON."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from provision.cli.terminal import Screen, Styled, printable
+from provision.model.problems import Problem
+from provision.terraform.differences import Difference
+from provision.terraform.resource import KINDS
+from provision.terraform.verdict import HARMLESS, ResourceVerdict, Verdict
+
+_REMARKS = {
+    "create": "it would be created; if it exists already, it needs an import block",
+    "import-ignored": "the plan did not use its import block: check the address, instance key included",
+    "missing": "it is in the state but not in the plan, which happens when a plan fails on it",
+    "forget": "it would be dropped from the state",
+}
+# GitHub refuses a comment of more than 65,536 characters.
+_MOST_ROWS = 100
+_LONGEST_VALUE = 200
+
+
+def document(verdict: Verdict, engine: str | None, folder: Path) -> dict[str, Any]:
+    return {
+        "folder": folder,
+        "engine": engine,
+        "engine_version": verdict.engine_version,
+        "plan_succeeded": verdict.plan_succeeded,
+        "counts": verdict.counts,
+        "resources": [{**asdict(resource), "loses_secrets": resource.loses_secrets} for resource in verdict.resources],
+        "diagnostics": list(map(asdict, verdict.diagnostics)),
+    }
+
+
+def show(screen: Screen, verdict: Verdict, engine: str | None, source: Path) -> None:
+    screen.line(f"Plan of {source} ", Styled(f"({_engine(verdict, engine)})", "faint"))
+    screen.line()
+    for resource in _worth_listing(verdict):
+        style = "bad" if resource.fails else "good" if resource.action in HARMLESS else "notice"
+        screen.line("  ", Styled(resource.action.ljust(10) + " ", style), resource.address)
+        for line in _details(resource):
+            screen.line(" " * 15, line)
+    for diagnostic in verdict.diagnostics:
+        screen.line()
+        place = f" ({diagnostic.place})" if diagnostic.place else ""
+        screen.paragraph(
+            f"{diagnostic.severity}: {diagnostic.summary}{place}",
+            0,
+            "bad" if diagnostic.severity == "error" else "notice",
+        )
+        screen.paragraph(diagnostic.detail, 2)
+    for loss in _losses(verdict):
+        screen.line()
+        screen.paragraph(f"DO NOT APPLY: {loss.address} {_what_is_lost(loss)}", 0, "bad")
+    screen.line()
+    screen.line(Styled(_headline(verdict), "good" if verdict.ok else "bad"), f" {_tally(verdict)}".rstrip())
+
+
+def print_markdown(verdict: Verdict, engine: str | None, folder: Path) -> None:
+    lines = [f"### {'✅' if verdict.ok else '❌'} {_headline(verdict)}", ""]
+    lines += [f"{_code(str(folder))}, {_code(_engine(verdict, engine))}. {_tally(verdict)}".strip(), ""]
+    for loss in _losses(verdict):
+        lines += ["> [!CAUTION]", f"> **DO NOT APPLY:** {_code(loss.address)} {_what_is_lost(loss)}", ""]
+    if rows := _worth_listing(verdict):
+        lines += ["| Verdict | Resource | Details |", "|---|---|---|"]
+        for resource in rows[:_MOST_ROWS]:
+            details = "<br>".join(_code(line, in_table=True) for line in _details(resource))
+            action = f"**{resource.action}**" if resource.fails else resource.action
+            lines.append(f"| {action} | {_code(resource.address, in_table=True)} | {details} |")
+        lines += ["", *([f"And {len(rows) - _MOST_ROWS} more.", ""] if len(rows) > _MOST_ROWS else [])]
+    for diagnostic in verdict.diagnostics[:_MOST_ROWS]:
+        lines += _fenced(f"{diagnostic.severity}: {diagnostic.summary}\n{diagnostic.place}\n{diagnostic.detail}")
+    click.echo("\n".join(lines).rstrip().encode())
+
+
+def print_markdown_problems(problems: Iterable[Problem]) -> None:
+    """So that a pipeline has a comment to post when there was no plan at all."""
+    for problem in problems:
+        lines = ["### ❌ No plan was made.", "", *_fenced(f"{problem.subject}: {problem.cause}\n{problem.next_step}")]
+        click.echo("\n".join(lines).encode())
+
+
+def _engine(verdict: Verdict, engine: str | None) -> str:
+    return f"{engine or 'saved by'} {verdict.engine_version or ''}".strip()
+
+
+def _worth_listing(verdict: Verdict) -> list[ResourceVerdict]:
+    """What fails comes first; other people's resources appear only when something happens to them."""
+    listed = (resource for resource in verdict.resources if resource.ours or resource.action != "unchanged")
+    return sorted(listed, key=lambda resource: (not resource.loses_secrets, not resource.fails))
+
+
+def _losses(verdict: Verdict) -> list[ResourceVerdict]:
+    return [resource for resource in verdict.resources if resource.loses_secrets]
+
+
+def _what_is_lost(loss: ResourceVerdict) -> str:
+    return f"would be DESTROYED. Whatever is encrypted with this {KINDS[loss.type]} could never be decrypted again."
+
+
+def _headline(verdict: Verdict) -> str:
+    if not verdict.plan_succeeded:
+        return "The plan failed."
+    if not verdict.ok:
+        return "Not imports only."
+    if any(resource.action not in HARMLESS for resource in verdict.resources):
+        return "Workload identity is unchanged; other resources change."
+    return "Imports only." if verdict.counts["import"] else "No changes."
+
+
+def _tally(verdict: Verdict) -> str:
+    return (
+        ", ".join(f"{number} to {what}" for what, number in verdict.counts.items()) + "."
+        if verdict.plan_succeeded
+        else ""
+    )
+
+
+def _details(resource: ResourceVerdict) -> list[str]:
+    remark = _REMARKS.get(resource.action) if resource.fails else None
+    return [remark] if remark else list(map(_difference, resource.differences))
+
+
+def _difference(difference: Difference) -> str:
+    if difference.marking_only:
+        change = "the same value, newly marked sensitive"
+    elif difference.hidden:
+        change = "(value not shown)"
+    else:
+        change = (
+            f"{_value(difference.before)} -> "
+            f"{'(known after apply)' if difference.unknown else _value(difference.after)}"
+        )
+    return f"{difference.attribute}: {change}{' (forces replacement)' if difference.forces_replacement else ''}"
+
+
+def _value(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 2 * _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]} ... {text[-_LONGEST_VALUE:]}"
+
+
+def _longest_run_of_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _code(text: str, *, in_table: bool = False) -> str:
+    """Inside a code span nothing is a link, a mention or HTML."""
+    ticks = "`" * (_longest_run_of_backticks(text) + 1)
+    text = printable(text).replace("|", "\\|") if in_table else printable(text)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
+
+
+def _fenced(text: str) -> list[str]:
+    fence = "`" * max(3, _longest_run_of_backticks(text) + 1)
+    return [fence, *(printable(line) for line in text.split("\n") if line.strip()), fence, ""]

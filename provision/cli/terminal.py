@@ -1,0 +1,145 @@
+"""All output. Whatever comes from Azure or the cluster is shown as text: it cannot move the cursor or forge a line."""
+
+import contextlib
+import os
+import shutil
+import sys
+import textwrap
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+import click
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "good": {"fg": "green"},
+    "notice": {"fg": "yellow"},
+    "bad": {"fg": "red", "bold": True},
+    "known": {"fg": "cyan"},
+    "strong": {"bold": True},
+    "faint": {"dim": True},
+}
+_SECRET_VARIABLES = ("CLIENT_SECRET", "CERTIFICATE_PASSWORD", "OIDC_TOKEN", "REQUEST_TOKEN", "CLIENT_CERTIFICATE")
+
+
+@dataclass(frozen=True)
+class Styled:
+    text: str
+    style: str
+
+
+def without_secrets(text: str) -> str:
+    """A last line of defence, for a service or a program that repeats what it was given."""
+    for name, value in os.environ.items():
+        if name.endswith(_SECRET_VARIABLES) and len(value) >= 8:
+            text = text.replace(value, f"(value of {name})")
+    return text
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in without_secrets(text))
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.is_terminal = stream.isatty()
+        self.has_colour = self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def line(self, *parts: str | Styled) -> None:
+        text = "".join(map(self._render, parts))
+        encoding = self._stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=self._stream, flush=True)
+
+    def paragraph(self, text: str, indent: int, style: str = "", lead: str = "") -> None:
+        """Wrapped on a terminal only, and never inside an ID, so that both can be searched and copied."""
+        width = min(shutil.get_terminal_size().columns, 120) - indent - 1 if self.is_terminal else sys.maxsize
+        for line in text.split("\n"):
+            for piece in textwrap.wrap(printable(line), max(width, 20), break_long_words=False, break_on_hyphens=False):
+                self.line(lead.ljust(indent), Styled(piece, style))
+                lead = ""
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.line(Styled(text, "strong"))
+
+    def _render(self, part: str | Styled) -> str:
+        if isinstance(part, str):
+            return printable(part)
+        return (
+            click.style(printable(part.text), **_STYLES[part.style])
+            if self.has_colour and part.style
+            else printable(part.text)
+        )
+
+
+class Activity:
+    """Progress on stderr: a spinner on a terminal, and elsewhere one line for each wait."""
+
+    def __init__(self) -> None:
+        self._screen = Screen(sys.stderr)
+        self._lock = threading.Lock()
+        self._shown: list[str] = []
+        self._announced: set[str] = set()
+        self._spinner: Any = None
+
+    @contextlib.contextmanager
+    def working(self, what: str) -> Iterator[None]:
+        """Shown on a terminal only."""
+        with self._lock:
+            self._shown.append(what)
+            self._refresh()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._shown = [shown for shown in self._shown if shown is not what]
+                self._refresh()
+
+    def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
+        with self._lock:
+            if not self._screen.is_terminal and what not in self._announced:
+                self._announced.add(what)
+                self._screen.line(f"  waiting for {what}")
+        return self.working(f"Waiting for {what}")
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Takes the spinner out of the way of other output."""
+        with self._lock:
+            self._hide()
+            yield
+            self._refresh()
+
+    def done(self, what: str) -> None:
+        with self.paused():
+            self._screen.line("  ", Styled(what, "good"))
+
+    def stop(self) -> None:
+        with self._lock:
+            self._shown.clear()
+            self._hide()
+
+    def _refresh(self) -> None:
+        if not self._shown or not self._screen.is_terminal:
+            self._hide()
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        text = Text(printable(self._shown[-1]))
+        if self._spinner is None:
+            self._spinner = Console(stderr=True, no_color=not self._screen.has_colour).status(text)
+            self._spinner.start()
+        else:
+            self._spinner.update(text)
+
+    def _hide(self) -> None:
+        if self._spinner is not None:
+            self._spinner.stop()
+            self._spinner = None

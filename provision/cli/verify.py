@@ -1,0 +1,103 @@
+"""`provision verify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from provision.cli import options
+from provision.cli.report import Report
+
+if TYPE_CHECKING:
+    from provision.terraform.engine import Engine, PlanRun
+
+EXAMPLE = """\b
+Examples:
+  provision verify terraform
+  provision verify terraform --markdown -- -var-file=prod.tfvars
+"""
+
+
+class PassesArgumentsOn(click.Command):
+    """Keeps what follows `--` apart, so that it is not taken for an optional argument of our own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        remaining = super().parse_args(ctx, args[:split])
+        ctx.params["passed_on"] = tuple(args[split + 1 :])
+        return remaining
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- TERRAFORM_ARGS]"]
+
+
+@click.command(
+    cls=PassesArgumentsOn, epilog=EXAMPLE, short_help="Run a real plan and check that it holds imports only."
+)
+@click.argument("folder", metavar="[DIR]", required=False, type=options.PATH)
+@click.option("--engine", metavar="PROGRAM", help="terraform, tofu or a path. Default: by version file or lock file.")
+@click.option(
+    "--plan", "plan_file", type=options.PATH, metavar="FILE", help="Judge this plan, saved or as JSON, and make none."
+)
+@click.option(
+    "--strict", is_flag=True, help="Fail on a change to any resource, not only to the kinds that provision writes."
+)
+@click.option("--markdown", is_flag=True, help="Print a comment for a pull request.")
+@options.json_option
+def verify(
+    folder: Path | None,
+    engine: str | None,
+    plan_file: Path | None,
+    strict: bool,
+    markdown: bool,
+    as_json: bool,
+    passed_on: tuple[str, ...],
+) -> None:
+    """Plan DIR with Terraform or OpenTofu, and give a verdict for each resource. Applies nothing, takes no lock,
+    keeps no plan file and shows no sensitive value. DIR is this folder if it holds Terraform, else ./terraform."""
+    from provision.cli import show_verdict
+    from provision.model.problems import BadInput, Problem
+    from provision.terraform.engine import find_engine
+    from provision.terraform.root import default_folder, read_root
+    from provision.terraform.saved_plan import read_saved_plan
+    from provision.terraform.verdict import judge
+
+    if markdown and as_json:
+        raise click.UsageError("Choose one of --markdown and --json.")
+    if plan_file and passed_on:
+        raise click.UsageError("--plan makes no plan, so there is nothing to pass arguments to.")
+    with Report("verify", as_json=as_json) as report:
+        if markdown:
+            report.epilogue = lambda: show_verdict.print_markdown_problems(report.problems)
+        where = folder or default_folder()
+        root = read_root(where)
+        if not root.source_files and (folder or not plan_file):
+            next_step = "Name the folder that bootstrap wrote: provision verify DIR."
+            raise BadInput(Problem("no-terraform", f"folder {where}", "It holds no Terraform.", next_step))
+
+        if plan_file:
+            name, run = None, read_saved_plan(plan_file, lambda: find_engine(where, root, engine))
+        else:
+            program = find_engine(where, root, engine)
+            name, run = program.name, _plan(report, program, passed_on)
+        verdict = judge(run, root.imports_seen_by(name), strict=strict, exit_status_known=plan_file is None)
+        report.found_fault = not verdict.ok
+        report.document |= show_verdict.document(verdict, name, where)
+        if markdown:
+            show_verdict.print_markdown(verdict, name, where)
+        elif not as_json:
+            show_verdict.show(report.screen, verdict, name, plan_file or where)
+
+
+def _plan(report: Report, engine: "Engine", arguments: tuple[str, ...]) -> "PlanRun":
+    from provision.terraform.engine import needs_init
+
+    if engine.is_initialised():
+        with report.activity.working(f"Running {engine.name} plan"):
+            run = engine.plan(arguments)
+        if not needs_init(run):
+            return run
+    with report.activity.working(f"Running {engine.name} init"):
+        engine.init()
+    with report.activity.working(f"Running {engine.name} plan"):
+        return engine.plan(arguments)

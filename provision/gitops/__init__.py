@@ -1,0 +1,1 @@
+"""Files that keep an account in git, where Terraform does not own it."""

@@ -1,0 +1,1 @@
+"""From live objects to files on disk: who owns what, where it goes, and writing it safely."""

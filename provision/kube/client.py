@@ -1,0 +1,151 @@
+"""ServiceAccounts and namespaces, as raw JSON: the client's typed API takes half a second to import."""
+
+import json
+import os
+import ssl
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.client.exceptions import ApiException
+
+from provision.kube.kubeconfig import Endpoint
+from provision.model.estate import ClusterRight
+from provision.model.ids import AccountName
+from provision.model.objects import Absent, Account, Unreadable
+from provision.model.refusal import Refusal
+
+_TIMEOUTS = (10, 60)
+# Only reads are repeated: a write whose reply was lost is looked for before it is sent again.
+_RETRIES = urllib3.Retry(
+    total=4,
+    connect=1,
+    backoff_factor=0.3,
+    allowed_methods=["GET"],
+    status_forcelist=[429, 500, 502, 503, 504],
+    raise_on_status=False,
+    redirect=False,
+)
+
+
+class Kube:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        configuration = Configuration(
+            host=endpoint.server.host, ca_cert_data=endpoint.server.ca_certificate or None, proxy=endpoint.proxy
+        )
+        configuration.retries = _RETRIES
+        configuration.verify_ssl = endpoint.verify_tls
+        configuration.tls_server_name = endpoint.tls_server_name
+        configuration.connection_pool_maxsize = 32
+        self._api = ApiClient(configuration)
+        if endpoint.client_certificate:
+            context = _tls_context(*endpoint.client_certificate, endpoint)
+            self._api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
+
+    def issuer(self) -> str | None:
+        document = self._read("/.well-known/openid-configuration")
+        return document["issuer"] if isinstance(document, dict) else None
+
+    def account(self, name: AccountName) -> Account | Absent | Unreadable:
+        body = self._read(f"{_accounts_in(name.namespace)}/{name.name}")
+        return _account(body) if isinstance(body, dict) else body
+
+    def namespace_phase(self, namespace: str) -> str | Absent | Unreadable:
+        body = self._read(f"/api/v1/namespaces/{namespace}")
+        return str(body.get("status", {}).get("phase", "Active")) if isinstance(body, dict) else body
+
+    def allows(self, right: ClusterRight) -> bool:
+        attributes = {"verb": right.verb, "resource": right.resource, "namespace": right.namespace, "name": right.name}
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": attributes},
+        }
+        reply = self._send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+        return bool(reply["status"].get("allowed"))
+
+    def create_namespace(self, namespace: str) -> None:
+        self._write(
+            "POST", "/api/v1/namespaces", {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+        )
+
+    def create_account(self, namespace: str, manifest: Mapping[str, Any]) -> None:
+        self._write("POST", _accounts_in(namespace), manifest)
+
+    def annotate(self, account: Account, annotations: Mapping[str, str]) -> None:
+        """Refused with 409 if the account changed since it was read."""
+        patch = {"metadata": {"resourceVersion": account.resource_version, "annotations": dict(annotations)}}
+        self._write("PATCH", f"{_accounts_in(account.name.namespace)}/{account.name.name}", patch)
+
+    def _read(self, path: str) -> dict[str, Any] | Absent | Unreadable:
+        try:
+            return self._send("GET", path)
+        except Refusal as refusal:
+            if refusal.status == 404:
+                return Absent()
+            if refusal.status == 403:
+                return Unreadable(refusal.message)
+            raise
+
+    def _write(self, method: str, path: str, body: Mapping[str, Any]) -> None:
+        self._send(method, f"{path}?{urlencode({'fieldManager': 'provision'})}", body)
+
+    def _send(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        headers = {"Accept": "application/json", "User-Agent": "provision"}
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        if self._endpoint.token:
+            headers["Authorization"] = f"Bearer {self._endpoint.token()}"
+        try:
+            response = self._api.call_api(method, self._endpoint.server.host + path, headers, body, None, _TIMEOUTS)
+            data = response.read()
+        except (urllib3.exceptions.HTTPError, ApiException) as error:
+            raise Refusal("the cluster", None, "", str(getattr(error, "reason", None) or error)) from error
+        try:
+            document: dict[str, Any] = json.loads(data)
+        except ValueError as error:
+            raise Refusal("the cluster", response.status, response.reason, "The reply is not JSON.") from error
+        if response.status >= 300:
+            raise Refusal("the cluster", response.status, document.get("reason", ""), document.get("message", ""))
+        return document
+
+
+def _accounts_in(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/serviceaccounts"
+
+
+def _account(body: Mapping[str, Any]) -> Account:
+    metadata = body["metadata"]
+    owners = [f"{owner['kind']} {owner['name']}" for owner in metadata.get("ownerReferences") or ()]
+    return Account(
+        name=AccountName(metadata["namespace"], metadata["name"]),
+        annotations=metadata.get("annotations") or {},
+        labels=metadata.get("labels") or {},
+        automount=body.get("automountServiceAccountToken"),
+        pull_secrets=tuple(entry.get("name", "") for entry in body.get("imagePullSecrets") or ()),
+        secrets=tuple(entry.get("name", "") for entry in body.get("secrets") or ()),
+        generate_name=metadata.get("generateName"),
+        controller=owners[0] if owners else None,
+        resource_version=metadata.get("resourceVersion", ""),
+    )
+
+
+def _tls_context(certificate: bytes, key: bytes, endpoint: Endpoint) -> ssl.SSLContext:
+    """OpenSSL loads a client certificate from paths only; pipes keep the key off the disk."""
+    context = ssl.create_default_context(cadata=endpoint.server.ca_certificate or None)
+    context.check_hostname = endpoint.verify_tls
+    readers = []
+    try:
+        for content in (certificate, key):
+            reader, writer = os.pipe()
+            readers.append(reader)
+            with os.fdopen(writer, "wb") as pipe:
+                pipe.write(content)
+        context.load_cert_chain(*(f"/dev/fd/{reader}" for reader in readers))
+    finally:
+        for reader in readers:
+            os.close(reader)
+    return context

@@ -1,0 +1,98 @@
+"""Reads where a cluster is and how to sign in to it, without ever putting a credential on disk."""
+
+import base64
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.config.exec_provider import ExecProvider
+from kubernetes.config.kube_config import ConfigNode
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from provision.model.objects import AKS_SERVER_ID, ApiServer
+from provision.model.problems import BadInput, Failure, Problem, near_names
+
+Token = Callable[[], str]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    server: ApiServer
+    token: Token | None = None
+    client_certificate: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    tls_server_name: str | None = None
+    proxy: str | None = None
+    verify_tls: bool = True
+
+
+def from_aks(kubeconfig: bytes, entra_token: Token) -> Endpoint:
+    document = YAML(typ="safe").load(kubeconfig)
+    return _endpoint(document["clusters"][0]["cluster"], document["users"][0]["user"], Path(), Path(), entra_token)
+
+
+def from_context(name: str, entra_token: Token) -> Endpoint:
+    subject = f"kubeconfig context {name}"
+    try:
+        entries = _merged_entries()
+        if ("context", name) not in entries:
+            near = near_names(name, (known for kind, known in entries if kind == "context"))
+            next_step = f"Did you mean {' or '.join(near)}?" if near else "`kubectl config get-contexts` lists them."
+            raise BadInput(Problem("kube-context", subject, "There is no such context.", next_step))
+        context, _ = entries["context", name]
+        cluster, cluster_folder = entries["cluster", context["cluster"]]
+        user, user_folder = entries.get(("user", context.get("user")), ({}, Path()))
+        return _endpoint(cluster, user, cluster_folder, user_folder, entra_token)
+    except (OSError, YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
+        # A parser's message would quote the file, which holds credentials.
+        reason = str(error) if isinstance(error, OSError) else "it is not a complete kubeconfig"
+        next_step = "Check it with `kubectl config view`."
+        raise BadInput(Problem("kube-context", subject, f"It cannot be read: {reason}.", next_step)) from error
+    except ConfigException as error:
+        next_step = f"Make `kubectl --context {name} get namespaces` work first."
+        raise Failure(Problem("kube-context", subject, f"Its login plugin failed: {error}", next_step)) from error
+
+
+def _merged_entries() -> dict[tuple[str, Any], tuple[Any, Path]]:
+    """As in kubectl, the first file that names an entry wins, and its paths are relative to that file."""
+    entries: dict[tuple[str, Any], tuple[Any, Path]] = {}
+    for location in (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep):
+        path = Path(location).expanduser()
+        document = (YAML(typ="safe").load(path) if path.is_file() else None) or {}
+        for kind in ("context", "cluster", "user"):
+            for entry in document.get(f"{kind}s") or ():
+                entries.setdefault((kind, entry["name"]), (entry[kind] or {}, path.parent))
+    return entries
+
+
+def _endpoint(
+    cluster: Mapping[str, Any], user: Mapping[str, Any], cluster_folder: Path, user_folder: Path, entra_token: Token
+) -> Endpoint:
+    token = user.get("token") or (_embedded_or_file(user, "tokenFile", user_folder).decode().strip())
+    certificate, key = (_embedded_or_file(user, name, user_folder) for name in ("client-certificate", "client-key"))
+    uses_entra = AKS_SERVER_ID in str([user.get("exec"), user.get("auth-provider")])
+    if user.get("exec") and not uses_entra:
+        try:
+            status = ExecProvider(ConfigNode("exec", user["exec"]), str(user_folder)).run()
+        except OSError as error:
+            raise ConfigException(error) from error
+        token = status.get("token")
+        certificate, key = (status.get(name, "").encode() for name in ("clientCertificateData", "clientKeyData"))
+    ca_certificate = _embedded_or_file(cluster, "certificate-authority", cluster_folder).decode()
+    return Endpoint(
+        server=ApiServer(cluster["server"].rstrip("/"), ca_certificate),
+        token=entra_token if uses_entra else (lambda: token) if token else None,
+        client_certificate=(certificate, key) if certificate and key and not token else None,
+        tls_server_name=cluster.get("tls-server-name"),
+        proxy=cluster.get("proxy-url"),
+        verify_tls=not cluster.get("insecure-skip-tls-verify"),
+    )
+
+
+def _embedded_or_file(entry: Mapping[str, Any], name: str, folder: Path) -> bytes:
+    if embedded := entry.get(f"{name}-data"):
+        return base64.b64decode(embedded)
+    return Path(folder, entry[name]).read_bytes() if entry.get(name) else b""

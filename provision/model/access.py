@@ -1,0 +1,122 @@
+"""The one answer to "may this principal do this here?"."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from fnmatch import fnmatchcase
+
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.objects import Absent, AccessPolicy, Permission, RoleAssignment, RoleDefinition, Vault
+
+
+class Answer(Enum):
+    YES = "yes"
+    NO = "no"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An RBAC action. One on a vault's data plane also has the access policy permission that stands for it."""
+
+    action: str
+    key_permission: str | None = None
+
+
+WRITE_IDENTITY = Operation("Microsoft.ManagedIdentity/userAssignedIdentities/write")
+WRITE_CREDENTIAL = Operation("Microsoft.ManagedIdentity/userAssignedIdentities/federatedIdentityCredentials/write")
+WRITE_VAULT = Operation("Microsoft.KeyVault/vaults/write")
+WRITE_POLICY = Operation("Microsoft.KeyVault/vaults/accessPolicies/write")
+WRITE_KEY = Operation("Microsoft.KeyVault/vaults/keys/write")
+ASSIGN_ROLE = Operation("Microsoft.Authorization/roleAssignments/write")
+
+GET_KEY = Operation("Microsoft.KeyVault/vaults/keys/read", "Get")
+LIST_KEYS = Operation("Microsoft.KeyVault/vaults/keys/read", "List")
+GET_ROTATION_POLICY = Operation("Microsoft.KeyVault/vaults/keyrotationpolicies/read", "GetRotationPolicy")
+ENCRYPT = Operation("Microsoft.KeyVault/vaults/keys/encrypt/action", "Encrypt")
+DECRYPT = Operation("Microsoft.KeyVault/vaults/keys/decrypt/action", "Decrypt")
+RECOVER_KEY = Operation("Microsoft.KeyVault/vaults/keys/recover/action", "Recover")
+
+# What azurerm does to a key in every plan.
+PLAN_KEY = (GET_KEY, GET_ROTATION_POLICY)
+OPERATE_KEYS = (GET_KEY, LIST_KEYS, GET_ROTATION_POLICY, ENCRYPT, DECRYPT)
+
+CRYPTO_USER = RoleDefinition("12338af0-0e69-4776-bea7-57ae8d297424", "Key Vault Crypto User")
+CRYPTO_OFFICER = RoleDefinition("14b46e9e-c2b7-41b4-b07b-48a6ebf60603", "Key Vault Crypto Officer")
+
+
+def may(estate: Estate, principal_id: str, operation: Operation, scope: ResourceId) -> Answer:
+    """Group membership is not visible, so a grant that may be a group's makes the answer UNKNOWN, never NO."""
+    vault = estate.vault(scope.top)
+    if operation.key_permission and vault and not vault.rbac:
+        return _by_policy(estate, vault, principal_id, operation.key_permission)
+    if principal_id == estate.caller.principal.object_id:
+        answer = _by_caller_permissions(estate, operation, scope)
+        if answer is not Answer.UNKNOWN:
+            return answer
+    return _by_roles(estate, principal_id, operation, scope)
+
+
+def granting_assignments(
+    estate: Estate, principal_id: str, operation: Operation, scope: ResourceId
+) -> list[RoleAssignment]:
+    """The principal's own assignments that allow the operation without a condition, the narrowest first."""
+    return [
+        assignment
+        for assignment in estate.assignments_at(scope, principal_id)
+        if not assignment.condition and _role_allows(estate, assignment, operation)
+    ]
+
+
+def policy_allows(policies: Iterable[AccessPolicy], key_permission: str) -> bool:
+    return any(held.lower() in (key_permission.lower(), "all") for policy in policies for held in policy.keys)
+
+
+def _by_policy(estate: Estate, vault: Vault, principal_id: str, key_permission: str) -> Answer:
+    if policy_allows(vault.policies_of(principal_id), key_permission):
+        return Answer.YES
+    not_groups = {principal_id, estate.caller.principal.object_id}
+    not_groups |= {identity.principal_id for identity in map(estate.identity, estate.identities) if identity}
+    maybe_groups = (p for p in vault.policies if p.object_id.lower() not in not_groups and not p.application_id)
+    return Answer.UNKNOWN if policy_allows(maybe_groups, key_permission) else Answer.NO
+
+
+def _by_caller_permissions(estate: Estate, operation: Operation, scope: ResourceId) -> Answer:
+    # What does not exist yet has exactly the rights of its parent.
+    while isinstance(estate.caller_permissions.get(scope), Absent):
+        scope = scope.parent
+    for listed_scope, permissions in estate.caller_permissions.items():
+        if isinstance(permissions, tuple):
+            allowed = _allows(permissions, operation)
+            # Rights flow down: a yes holds below its scope, and a no holds above.
+            if allowed and listed_scope.contains(scope):
+                return Answer.YES
+            if not allowed and scope.contains(listed_scope):
+                return Answer.NO
+    return Answer.UNKNOWN
+
+
+def _by_roles(estate: Estate, principal_id: str, operation: Operation, scope: ResourceId) -> Answer:
+    if granting_assignments(estate, principal_id, operation, scope):
+        return Answer.YES
+    listed = estate.assignments.get(scope)
+    if not isinstance(listed, tuple):
+        return Answer.UNKNOWN
+    undecided = (a for a in listed if a.principal_id == principal_id or a.principal_type in ("Group", None))
+    might_allow = any(a.role_guid not in estate.roles or _role_allows(estate, a, operation) for a in undecided)
+    return Answer.UNKNOWN if might_allow else Answer.NO
+
+
+def _role_allows(estate: Estate, assignment: RoleAssignment, operation: Operation) -> bool:
+    role = estate.roles.get(assignment.role_guid)
+    return role is not None and _allows(role.permissions, operation)
+
+
+def _allows(permissions: Iterable[Permission], operation: Operation) -> bool:
+    def matches(patterns: Iterable[str]) -> bool:
+        return any(fnmatchcase(operation.action.lower(), pattern.lower()) for pattern in patterns)
+
+    if operation.key_permission:
+        return any(matches(p.data_actions) and not matches(p.not_data_actions) for p in permissions)
+    return any(matches(p.actions) and not matches(p.not_actions) for p in permissions)

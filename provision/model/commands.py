@@ -1,0 +1,33 @@
+"""Commands that are printed for a person to run. Every argument is quoted, so text stays text in a shell."""
+
+import shlex
+from collections.abc import Iterable
+
+from provision.model.ids import ResourceId
+from provision.model.objects import AccessPolicy, Principal
+
+
+def command(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def assign_role(principal: Principal, role: str, scope: ResourceId) -> str:
+    kind = ("--assignee-principal-type", principal.type) if principal.type else ()
+    assignee = ("--assignee-object-id", principal.object_id, *kind)
+    return command("az", "role", "assignment", "create", *assignee, "--role", role, "--scope", scope)
+
+
+def add_key_permissions(vault: ResourceId, object_id: str, held: Iterable[AccessPolicy], wanted: Iterable[str]) -> str:
+    # set-policy replaces the principal's key permissions, so it has to repeat those already held.
+    permissions = dict.fromkeys(p.lower() for p in (*(p for policy in held for p in policy.keys), *wanted))
+    return command(
+        "az", "keyvault", "set-policy", *_locate(vault), "--object-id", object_id, "--key-permissions", *permissions
+    )
+
+
+def on_cluster(verb: str, cluster: ResourceId, *flags: str) -> str:
+    return command("az", "aks", verb, *_locate(cluster), *flags)
+
+
+def _locate(resource: ResourceId) -> tuple[str, ...]:
+    return "--subscription", resource.subscription, "--resource-group", resource.group, "--name", resource.name

@@ -1,0 +1,123 @@
+"""Azure resource IDs and ServiceAccount names."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+IDENTITY = "Microsoft.ManagedIdentity/userAssignedIdentities"
+VAULT = "Microsoft.KeyVault/vaults"
+CLUSTER = "Microsoft.ContainerService/managedClusters"
+
+# Azure varies the case of these segments, and Terraform accepts one spelling only.
+_FIXED_SEGMENTS = {
+    segment.lower(): segment
+    for segment in (
+        *f"{IDENTITY}/{VAULT}/{CLUSTER}".split("/"),
+        "subscriptions",
+        "resourceGroups",
+        "providers",
+        "federatedIdentityCredentials",
+        "keys",
+        "secrets",
+        "certificates",
+        "Microsoft.Authorization",
+        "roleAssignments",
+        "roleDefinitions",
+        "Microsoft.Management",
+        "managementGroups",
+    )
+}
+_GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+def is_guid(text: str) -> bool:
+    return _GUID.fullmatch(text) is not None
+
+
+@dataclass(frozen=True, order=True)
+class ResourceId:
+    """An ARM ID or scope. Equal without regard to case; prints in the spelling that Terraform parses."""
+
+    _folded: tuple[str, ...] = field(init=False, repr=False)
+    segments: tuple[str, ...] = field(compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_folded", tuple(segment.lower() for segment in self.segments))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises ValueError unless `text` is `/` or a path of type and name pairs."""
+        segments = text.strip("/").split("/") if text.strip("/") else []
+        well_formed = text.startswith("/") and len(segments) % 2 == 0 and all(segments)
+        if not well_formed or (segments and segments[0].lower() not in ("subscriptions", "providers")):
+            raise ValueError(f"{text!r} is not an Azure resource ID")
+        for index, segment in enumerate(segments):
+            if index % 2 == 0 or segments[index - 1] == "providers":
+                segments[index] = _FIXED_SEGMENTS.get(segment.lower(), segment)
+        return cls(tuple(segments))
+
+    @classmethod
+    def of_subscription(cls, subscription: str) -> Self:
+        return cls(("subscriptions", subscription))
+
+    @classmethod
+    def of_group(cls, subscription: str, group: str) -> Self:
+        return cls(("subscriptions", subscription, "resourceGroups", group))
+
+    def resource(self, resource_type: str, name: str) -> "ResourceId":
+        return ResourceId((*self.segments, "providers", *resource_type.split("/"), name))
+
+    def child(self, collection: str, name: str) -> "ResourceId":
+        return ResourceId((*self.segments, collection, name))
+
+    @property
+    def name(self) -> str:
+        return self.segments[-1] if self.segments else "/"
+
+    @property
+    def subscription(self) -> str:
+        """Empty above the subscriptions."""
+        return self._folded[1] if self._folded[:1] == ("subscriptions",) else ""
+
+    @property
+    def group(self) -> str:
+        """Empty above the resource groups."""
+        return self.segments[3] if self._folded[2:3] == ("resourcegroups",) else ""
+
+    @property
+    def group_id(self) -> "ResourceId":
+        return ResourceId(self.segments[:4])
+
+    @property
+    def top(self) -> "ResourceId":
+        """The top-level resource that this lies in: the vault, for a key."""
+        return ResourceId(self.segments[:8])
+
+    @property
+    def parent(self) -> "ResourceId":
+        rest = self.segments[:-2]
+        return ResourceId(rest[:-2] if rest[-2:-1] == ("providers",) else rest)
+
+    def is_a(self, resource_type: str) -> bool:
+        """Whether this is a top-level resource of that type in a group."""
+        return bool(self.group) and self == self.group_id.resource(resource_type, self.name)
+
+    def contains(self, other: "ResourceId") -> bool:
+        """True for the ID itself too."""
+        return other._folded[: len(self._folded)] == self._folded
+
+    def __str__(self) -> str:
+        return "/" + "/".join(self.segments)
+
+
+@dataclass(frozen=True, order=True)
+class AccountName:
+    namespace: str
+    name: str
+
+    @property
+    def subject(self) -> str:
+        return f"system:serviceaccount:{self.namespace}:{self.name}"
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"

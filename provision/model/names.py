@@ -1,0 +1,69 @@
+"""The naming rules of Azure and Kubernetes, and the names that are given by default."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from provision.model.ids import AccountName
+
+DEFAULT_KEY = "sops-key"
+
+
+@dataclass(frozen=True)
+class NameRule:
+    kind: str
+    pattern: str
+    wording: str
+
+    def accepts(self, name: str) -> bool:
+        return re.fullmatch(self.pattern, name) is not None
+
+
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
+CLUSTER = NameRule(
+    "cluster",
+    r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?",
+    "1 to 63 letters, digits, - or _, with a letter or digit at each end",
+)
+GROUP = NameRule(
+    "resource group", r"[\w().-]{1,90}(?<!\.)", "1 to 90 letters, digits or any of _-.(), with no final dot"
+)
+IDENTITY = NameRule(
+    "identity", r"[A-Za-z0-9][A-Za-z0-9_-]{2,127}", "3 to 128 letters, digits, - or _, starting with a letter or digit"
+)
+CREDENTIAL = NameRule(
+    "credential",
+    r"[A-Za-z0-9][A-Za-z0-9_-]{2,119}",
+    "3 to 120 letters, digits, - or _, starting with a letter or digit",
+)
+VAULT = NameRule(
+    "vault",
+    r"(?!.*--)[A-Za-z][A-Za-z0-9-]{1,22}[A-Za-z0-9]",
+    "3 to 24 letters, digits or single hyphens, starting with a letter and not ending in a hyphen",
+)
+KEY = NameRule("key", r"[A-Za-z0-9-]{1,127}", "1 to 127 letters, digits or hyphens")
+NAMESPACE = NameRule(
+    "namespace",
+    rf"(?=.{{1,63}}$){_DNS_LABEL}",
+    "at most 63 lower-case letters, digits or hyphens, with a letter or digit at each end",
+)
+ACCOUNT = NameRule(
+    "service account",
+    rf"(?=.{{1,253}}$){_DNS_LABEL}(\.{_DNS_LABEL})*",
+    "at most 253 lower-case letters, digits, hyphens or dots, with a letter or digit at each end",
+)
+TAG = NameRule("tag", r"[^<>%&\\?/\x00-\x1f\x7f]{1,512}", r"1 to 512 characters, none of them < > % & \ ? /")
+
+
+def default_identity_name(account: AccountName) -> str:
+    name = f"{account.namespace}-{account.name}".replace(".", "-")
+    return name if len(name) <= 128 else f"{name[:119]}-{_digest(account.subject)}"
+
+
+def default_credential_name(issuer: str, account: AccountName) -> str:
+    """The digest keeps a rebuilt cluster, which has a new issuer, from colliding with the old one."""
+    return f"{account.name.replace('.', '-')[:111]}-{_digest(f'{issuer}|{account.subject}')}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

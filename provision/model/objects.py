@@ -1,0 +1,276 @@
+"""The live objects of the chain, as they were read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from provision.model.ids import AccountName, ResourceId
+
+TOKEN_EXCHANGE_AUDIENCE = "api://AzureADTokenExchange"
+# The Entra application behind every Entra-enabled AKS API server, in every cloud.
+AKS_SERVER_ID = "6dae42f8-4368-4678-94ff-3960e28e3630"
+CLIENT_ID_ANNOTATION = "azure.workload.identity/client-id"
+TENANT_ID_ANNOTATION = "azure.workload.identity/tenant-id"
+USE_LABEL = "azure.workload.identity/use"
+# Set in the request that creates a vault, so that a run killed right after it still knows whom to make operator.
+OPERATOR_TAG = "provision-operator"
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Azure or the cluster said that it does not exist."""
+
+    group_missing: bool = False
+
+
+@dataclass(frozen=True)
+class SoftDeleted:
+    id: ResourceId
+    location: str = ""
+    purge_date: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Nothing is known, not even whether it exists."""
+
+    message: str
+    obstacle: str = "permission"  # or "firewall", "unreachable", "disabled"
+
+
+@dataclass(frozen=True)
+class Principal:
+    object_id: str
+    type: str | None = None  # "User" or "ServicePrincipal" where known
+
+
+@dataclass(frozen=True)
+class Caller:
+    principal: Principal
+    tenant_id: str
+    name: str
+    method: str
+
+
+@dataclass(frozen=True)
+class Cluster:
+    id: ResourceId
+    location: str
+    issuer: str | None
+    workload_identity: bool
+    entra: bool
+    running: bool
+
+
+@dataclass(frozen=True)
+class ApiServer:
+    """Where the cluster answers. Holds no credential."""
+
+    host: str
+    ca_certificate: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    id: ResourceId
+    location: str
+    client_id: str
+    principal_id: str
+    tenant_id: str
+    tags: Mapping[str, str] = field(default_factory=dict)
+    isolation_scope: str | None = None
+
+
+@dataclass(frozen=True)
+class Credential:
+    id: ResourceId
+    issuer: str
+    subject: str
+    audiences: tuple[str, ...]
+
+    def trusts(self, issuer: str | None, account: AccountName) -> bool:
+        # Entra compares both byte for byte.
+        return (self.issuer, self.subject) == (issuer, account.subject)
+
+
+@dataclass(frozen=True)
+class AccessPolicy:
+    """Permissions keep Azure's order, spelling and repeats: Terraform compares them as lists."""
+
+    tenant_id: str
+    object_id: str
+    application_id: str | None = None
+    keys: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    certificates: tuple[str, ...] = ()
+    storage: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NetworkRules:
+    default_action: str
+    bypass: str
+    addresses: tuple[str, ...] = ()
+    subnets: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Vault:
+    id: ResourceId
+    location: str
+    tenant_id: str
+    url: str
+    sku: str = "standard"
+    rbac: bool = False
+    policies: tuple[AccessPolicy, ...] = ()
+    purge_protection: bool = False
+    retention_days: int = 90
+    public_network_access: bool = True
+    network_rules: NetworkRules | None = None
+    for_deployment: bool = False
+    for_disk_encryption: bool = False
+    for_template_deployment: bool = False
+    tags: Mapping[str, str] = field(default_factory=dict)
+    ready: bool = True
+
+    def policies_of(self, object_id: str) -> tuple[AccessPolicy, ...]:
+        """The entries that work for the principal itself. A compound entry serves on-behalf-of tokens only."""
+        return tuple(p for p in self.policies if p.object_id.lower() == object_id.lower() and not p.application_id)
+
+    def was_created_by(self, principal: Principal) -> bool:
+        return self.tags.get(OPERATOR_TAG, "").lower() == principal.object_id.lower()
+
+    @property
+    def behind_firewall(self) -> bool:
+        denies = self.network_rules is not None and self.network_rules.default_action.lower() == "deny"
+        return denies or not self.public_network_access
+
+
+@dataclass(frozen=True)
+class RotationPolicy:
+    expire_after: str | None = None
+    notify_before_expiry: str | None = None
+    rotate_after_creation: str | None = None
+    rotate_before_expiry: str | None = None
+
+    @property
+    def automatic(self) -> bool:
+        return bool(self.rotate_after_creation or self.rotate_before_expiry)
+
+
+@dataclass(frozen=True)
+class ReleasePolicy:
+    json: str
+    immutable: bool
+
+
+@dataclass(frozen=True)
+class Key:
+    """The latest version. With `sealed` set only ARM's summary is known, which is too little for Terraform."""
+
+    id: ResourceId
+    url: str
+    type: str
+    operations: tuple[str, ...]
+    size: int | None = None
+    curve: str | None = None
+    enabled: bool = True
+    not_before: datetime | None = None
+    expires: datetime | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    rotation: RotationPolicy = RotationPolicy()
+    release_policy: ReleasePolicy | None = None
+    backs_certificate: bool = False
+    sealed: Unreadable | None = None
+
+
+@dataclass(frozen=True)
+class Permission:
+    actions: tuple[str, ...] = ()
+    not_actions: tuple[str, ...] = ()
+    data_actions: tuple[str, ...] = ()
+    not_data_actions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RoleDefinition:
+    guid: str
+    name: str
+    built_in: bool = True
+    permissions: tuple[Permission, ...] = ()
+
+
+@dataclass(frozen=True)
+class RoleAssignment:
+    name: str
+    stored_scope: str  # Terraform compares it with case
+    principal_id: str
+    definition_id: str
+    principal_type: str | None = None
+    description: str | None = None
+    condition: str | None = None
+    condition_version: str | None = None
+    delegated_identity: str | None = None
+
+    @property
+    def scope(self) -> ResourceId:
+        return ResourceId.parse(self.stored_scope)
+
+    @property
+    def id(self) -> ResourceId:
+        return self.scope.resource("Microsoft.Authorization/roleAssignments", self.name)
+
+    @property
+    def role_guid(self) -> str:
+        return self.definition_id.rsplit("/", 1)[-1].lower()
+
+
+@dataclass(frozen=True)
+class Account:
+    name: AccountName
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    automount: bool | None = None
+    pull_secrets: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    generate_name: str | None = None
+    controller: str | None = None
+    resource_version: str = ""
+
+    @property
+    def client_id(self) -> str | None:
+        return self.annotations.get(CLIENT_ID_ANNOTATION) or None
+
+    @property
+    def manager(self) -> str | None:
+        """What else keeps this account in shape, and would fight Terraform over it."""
+        marks = {*self.labels, *self.annotations}
+        if marks & {"addonmanager.kubernetes.io/mode", "kubernetes.azure.com/managedby"}:
+            return "an AKS add-on"
+        if "meta.helm.sh/release-name" in marks or self.labels.get("app.kubernetes.io/managed-by") == "Helm":
+            return "Helm"
+        if marks & {"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"}:
+            return "Argo CD"
+        if "kustomize.toolkit.fluxcd.io/name" in marks or self.labels.get("app.kubernetes.io/part-of") == "flux":
+            return "Flux"
+        return self.controller
+
+
+def account_annotations(identity: Identity) -> dict[str, str]:
+    return {CLIENT_ID_ANNOTATION: identity.client_id, TENANT_ID_ANNOTATION: identity.tenant_id}
+
+
+def account_manifest(name: AccountName, identity: Identity) -> dict[str, object]:
+    """A new account, the same in the cluster and in git."""
+    return {
+        "apiVersion": "v1",
+        "kind": "ServiceAccount",
+        "metadata": {
+            "name": name.name,
+            "namespace": name.namespace,
+            "annotations": account_annotations(identity),
+            "labels": {USE_LABEL: "true"},
+        },
+        # Terraform reads an unset field as false but defaults to true.
+        "automountServiceAccountToken": True,
+    }

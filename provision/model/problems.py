@@ -1,0 +1,32 @@
+"""How anything that goes wrong is told: the object, the cause and the next step."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    subject: str
+    cause: str
+    next_step: str = ""
+    commands: tuple[str, ...] = ()
+
+
+class Failure(Exception):
+    """The work cannot go on."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(f"{problem.subject}: {problem.cause}" for problem in problems))
+        self.problems = problems
+
+
+class BadInput(Failure):
+    """The call or an input file is wrong."""
+
+
+def near_names(name: str, known: Iterable[str]) -> list[str]:
+    """The known names that someone who typed `name` may have meant, best first."""
+    spellings = {candidate.lower(): candidate for candidate in known}
+    return [spellings[match] for match in difflib.get_close_matches(name.lower(), spellings)]

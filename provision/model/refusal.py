@@ -1,0 +1,36 @@
+"""A request that Azure or the cluster did not carry out, free of any SDK's types."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Refusal(Exception):
+    service: str  # "Azure", "Key Vault" or "the cluster"
+    status: int | None  # None when no answer came, so a write may have taken effect
+    code: str
+    message: str
+    retry_after: float = 0.0
+
+    def __str__(self) -> str:
+        if self.status is None:
+            return f"No answer from {self.service}: {self.message}"
+        return f"{self.service[0].upper()}{self.service[1:]} answered {self.status} {self.code}: {self.message}"
+
+    @property
+    def is_fault(self) -> bool:
+        """The service or the network failed, and may not next time."""
+        return self.status is None or self.status in (408, 500, 502, 503, 504)
+
+    @property
+    def is_busy(self) -> bool:
+        """Certain to clear by waiting."""
+        # Key Vault uses one code for a parallel write and for a soft-deleted name.
+        parallel_vault_write = self.code == "ConflictError" and not self.is_soft_deleted_name
+        concurrent_credential_write = self.code.startswith("ConcurrentFederatedIdentityCredentialsWrites")
+        return self.status == 429 or parallel_vault_write or concurrent_credential_write
+
+    @property
+    def is_soft_deleted_name(self) -> bool:
+        text = f"{self.code} {self.message}".lower()
+        marks = ("deleted state", "deletedbutrecoverable", "deleted but recoverable", "objectisbeingdeleted")
+        return self.status in (400, 409) and self.code != "VaultAlreadyExists" and any(mark in text for mark in marks)

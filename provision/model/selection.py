@@ -1,0 +1,33 @@
+"""The objects of an estate that are handed to Terraform, and those that are not."""
+
+from dataclasses import dataclass, field
+
+from provision.model.ids import AccountName, ResourceId
+from provision.model.objects import AccessPolicy, Account, Credential, Identity, Key, RoleAssignment, Vault
+
+
+@dataclass(frozen=True)
+class VaultPolicy:
+    vault: ResourceId
+    identity: ResourceId
+    policy: AccessPolicy
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Kept out of Terraform by design. What should be in it and cannot be is a Problem instead."""
+
+    kind: str
+    name: str
+    reason: str
+
+
+@dataclass
+class Selection:
+    identities: dict[ResourceId, Identity] = field(default_factory=dict)
+    credentials: dict[ResourceId, Credential] = field(default_factory=dict)
+    vaults: dict[ResourceId, Vault] = field(default_factory=dict)
+    keys: dict[ResourceId, Key] = field(default_factory=dict)
+    policies: set[VaultPolicy] = field(default_factory=set)
+    assignments: dict[ResourceId, RoleAssignment] = field(default_factory=dict)
+    accounts: dict[AccountName, Account] = field(default_factory=dict)

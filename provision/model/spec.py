@@ -1,0 +1,60 @@
+"""What the user asked for, and the same once every name has been looked up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from provision.model import names
+from provision.model.ids import AccountName, ResourceId
+from provision.model.objects import RoleDefinition
+
+ME = "me"
+
+
+@dataclass(frozen=True)
+class RoleRequest:
+    role: str  # a name or a GUID
+    scope: ResourceId
+
+
+@dataclass(frozen=True)
+class Workload:
+    account: AccountName
+    identity: str | ResourceId | None = None
+    credential: str | None = None
+    vault: str | ResourceId | None = None
+    key: str = names.DEFAULT_KEY
+    roles: tuple[RoleRequest, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    rbac: bool = False
+    purge_protection: bool = True
+
+
+@dataclass(frozen=True)
+class Spec:
+    cluster: str
+    resource_group: str
+    workloads: tuple[Workload, ...]
+    operators: tuple[str, ...] = ()  # object IDs, or ME
+    rebind: bool = False
+    recover: bool = False
+    defer_grants: bool = False
+
+
+@dataclass(frozen=True)
+class RoleGrant:
+    role: RoleDefinition
+    scope: ResourceId
+
+
+@dataclass(frozen=True)
+class Target:
+    """A workload whose objects have IDs, whether or not they exist yet."""
+
+    workload: Workload
+    identity: ResourceId
+    vault: ResourceId | None = None
+    roles: tuple[RoleGrant, ...] = ()
+
+    @property
+    def key(self) -> ResourceId | None:
+        return self.vault.child("keys", self.workload.key) if self.vault else None

@@ -1,0 +1,1 @@
+"""Observe, plan, apply, read again. Planning is pure; only `apply` changes anything."""

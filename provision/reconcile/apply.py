@@ -1,0 +1,82 @@
+"""Runs the steps of a plan: side by side where they are independent, in turn where Azure demands it."""
+
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+
+from provision.model.problems import Failure, Problem
+from provision.model.refusal import Refusal
+from provision.reconcile.explain import explain
+from provision.reconcile.parallel import WORKERS
+from provision.reconcile.plan import Change
+from provision.reconcile.steps import AssignRole, RecoverKey, Step, lane_of
+from provision.reconcile.waiting import Progress
+from provision.reconcile.writer import Overtaken, Writer
+
+_PAST_TENSE = {"create": "created", "update": "updated", "recover": "recovered"}
+
+
+@dataclass
+class Journal:
+    """Filled in as the work goes, so that it is true at whatever moment the run ends."""
+
+    done: list[Change] = field(default_factory=list)
+    failed: dict[Step, Problem] = field(default_factory=dict)
+    overtaken: list[Problem] = field(default_factory=list)
+
+
+def apply(writes: Mapping[Step, Change], writer: Writer, journal: Journal, progress: Progress) -> None:
+    """A failed step holds back those that wait for it, and no others."""
+    pending = dict(writes)
+    running: dict[Future[None], Step] = {}
+    finished: set[Step] = set()
+    pool = ThreadPoolExecutor(WORKERS)
+    try:
+        while True:
+            for step, change in list(pending.items()):
+                lane = lane_of(step)
+                if change.waits_for <= finished and not (lane and lane in map(lane_of, running.values())):
+                    after_grant = isinstance(step, RecoverKey) and bool(change.waits_for)
+                    running[pool.submit(writer.carry_out, step, change.subject, after_grant=after_grant)] = step
+                    del pending[step]
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                step = running.pop(future)
+                if _record(future, step, writes[step], journal):
+                    finished.add(step)
+                    progress.done(f"{_PAST_TENSE[writes[step].action]} {writes[step].subject}")
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _record(future: Future[None], step: Step, change: Change, journal: Journal) -> bool:
+    try:
+        future.result()
+    except Overtaken as overtaken:
+        journal.overtaken.append(_explain_overtaken(change, overtaken))
+    except Failure as failure:
+        journal.failed[step] = failure.problems[0]
+    except Refusal as refusal:
+        problem = explain(change.subject, refusal)
+        if isinstance(step, AssignRole) and problem.code == "not-allowed":
+            next_step = (
+                "A condition or a deny assignment may forbid this role. --defer-grants leaves it to an administrator."
+            )
+            problem = replace(problem, next_step=next_step)
+        elif isinstance(step, RecoverKey) and problem.code == "not-allowed":
+            problem = replace(problem, next_step="Add --operator me, which grants you the right to recover it.")
+        journal.failed[step] = problem
+    else:
+        journal.done.append(change)
+        return True
+    return False
+
+
+def _explain_overtaken(change: Change, overtaken: Overtaken) -> Problem:
+    """For when planning again does not get past it."""
+    if isinstance(overtaken.__cause__, Refusal):
+        next_step = "Add --operator me: recovering it takes access to the vault's keys."
+        return Problem("soft-deleted", change.subject, str(overtaken.__cause__), next_step)
+    next_step = "Find out what else is changing it, then run the same command again."
+    return Problem("overtaken", change.subject, "It keeps changing between the plan and the write.", next_step)

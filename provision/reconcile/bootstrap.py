@@ -1,0 +1,174 @@
+"""The course of a bootstrap: plan, ask, apply, read again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from provision.model import access, commands
+from provision.model.access import Answer, may
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.objects import Key, Principal, Vault
+from provision.model.problems import Failure, Problem
+from provision.model.refusal import Refusal
+from provision.model.spec import Spec, Target
+from provision.reconcile.apply import Journal, apply
+from provision.reconcile.explain import explain
+from provision.reconcile.observe import observe, observe_rights
+from provision.reconcile.parallel import each
+from provision.reconcile.plan import Action, Change, Plan, make_plan
+from provision.reconcile.resolve import resolve
+from provision.reconcile.site import Site
+from provision.reconcile.steps import AddPolicy, AssignRole, right_for
+from provision.reconcile.survey import Survey
+from provision.reconcile.waiting import NotYet, Progress, Waiter
+from provision.reconcile.writer import Writer
+
+# Enough to recover a vault, then a key inside it, then do the rest, with one to spare for another writer.
+_MAX_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Reading:
+    targets: tuple[Target, ...]
+    estate: Estate
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Outcome:
+    estate: Estate
+    finished: tuple[Target, ...]
+    problems: tuple[Problem, ...]
+
+
+class Bootstrap:
+    def __init__(self, site: Site, spec: Spec, progress: Progress, timeout: float) -> None:
+        self.journal = Journal()
+        self._site = site
+        self._spec = spec
+        self._progress = progress
+        self._timeout = timeout
+
+    def read(self) -> Reading:
+        """Looks up the spec's names and plans. Changes nothing."""
+        survey = Survey(self._site)
+        resolved = each(partial(resolve, survey), self._spec.workloads)
+        reading = self._plan(survey, tuple(target for target, _ in resolved))
+        problems = (*self._site.problems, *(problem for _, found in resolved for problem in found))
+        return replace(reading, plan=replace(reading.plan, problems=(*problems, *reading.plan.problems)))
+
+    def run(self, reading: Reading, approve: Callable[[Plan], None]) -> Outcome:
+        """Carries out an approved plan. `approve` is shown any later plan that holds more, and raises to refuse it."""
+        approved = set(reading.plan.writes)
+        waiter = Waiter(self._timeout, self._progress)
+        for rounds_left in reversed(range(_MAX_ROUNDS)):
+            recoveries = reading.plan.recoveries
+            self.journal.overtaken.clear()
+            writer = Writer(self._site, waiter, recover=self._spec.recover)
+            apply(recoveries or reading.plan.writes, writer, self.journal, self._progress)
+            if self.journal.failed or not (recoveries or self.journal.overtaken) or not rounds_left:
+                break
+            reading = self._read_again(reading.targets, waiter)
+            if reading.plan.problems or not set(reading.plan.writes) <= approved:
+                approve(reading.plan)
+                approved |= set(reading.plan.writes)
+                waiter = Waiter(self._timeout, self._progress)
+        return self._conclude(self._read_again(reading.targets, waiter), waiter)
+
+    def conclude(self, reading: Reading) -> Outcome:
+        """For a fresh reading whose plan has nothing to write."""
+        return self._conclude(reading, Waiter(self._timeout, self._progress))
+
+    def _plan(self, survey: Survey, targets: tuple[Target, ...]) -> Reading:
+        observe(survey, self._spec, targets)
+        estate = survey.estate()
+        plan = make_plan(self._spec, targets, estate)
+        if needs := [right_for(change.step) for change in plan.changes if change.step]:
+            observe_rights(survey, needs)
+            estate = survey.estate()
+            plan = make_plan(self._spec, targets, estate)
+        return Reading(targets, estate, plan)
+
+    def _read_again(self, targets: tuple[Target, ...], waiter: Waiter) -> Reading:
+        """Reads can lag behind writes, and Terraform must be written from what Azure stored."""
+        written = {change.subject.lower() for change in self.journal.done if change.action is not Action.RECOVER}
+        recovered = {change.step for change in self.journal.done if change.action is Action.RECOVER}
+
+        def attempt() -> Reading | NotYet:
+            reading = self._plan(Survey(self._site), targets)
+            for change in reading.plan.writes.values():
+                if change.subject.lower() in written or change.step in recovered:
+                    return NotYet(f"{change.subject} to show in a fresh read")
+            return reading
+
+        return waiter.until("the changes", attempt)
+
+    def _conclude(self, reading: Reading, waiter: Waiter) -> Outcome:
+        plan, estate = reading.plan, reading.estate
+        problems = [*self.journal.failed.values(), *self.journal.overtaken]
+        unfinished = [
+            change for change in plan.changes if change.action is Action.CONFLICT or change.step in plan.writes
+        ]
+        if not problems:
+            problems += plan.problems or [_came_undone(change) for change in unfinished]
+        if plan.deferred:
+            problems.append(_leave_to_administrator(plan.deferred, estate))
+
+        held_back = {account for change in unfinished for account in change.workloads}
+        finished = tuple(target for target in reading.targets if target.workload.account not in held_back)
+        keys = dict(estate.keys)
+        for key_id in dict.fromkeys(target.key for target in finished if target.key):
+            vault, key = estate.vault(key_id.parent), estate.key(key_id)
+            if vault and key and self._will_open(estate, vault, key):
+                try:
+                    keys[key_id] = waiter.until(f"key {key_id.name}", partial(self._read_key, vault, key))
+                except Failure as failure:
+                    problems += failure.problems
+                except Refusal as refusal:
+                    problems.append(explain(f"key {key_id.name}", refusal))
+        return Outcome(replace(estate, keys=keys), finished, tuple(problems))
+
+    def _will_open(self, estate: Estate, vault: Vault, key: Key) -> bool:
+        """Whether the key is closed to the caller only because a grant or a DNS name is still on its way."""
+        caller = estate.caller.principal
+        granted = all(may(estate, caller.object_id, operation, key.id) is Answer.YES for operation in access.PLAN_KEY)
+        if key.sealed is None or not granted:
+            return False
+        if key.sealed.obstacle == "unreachable":
+            return bool(self.journal.done) and vault.was_created_by(caller) and not vault.behind_firewall
+        return key.sealed.obstacle == "permission"
+
+    def _read_key(self, vault: Vault, key: Key) -> Key | NotYet:
+        seen = self._site.azure.keys.get(vault, key.id.name)
+        latest = seen if isinstance(seen, Key) else key
+        if latest.sealed and latest.sealed.obstacle == "unreachable":
+            return NotYet(f"{vault.url} to answer", latest.sealed.message)
+        if latest.sealed and latest.sealed.obstacle == "permission":
+            return NotYet(f"your access to vault {vault.id.name} to take effect", latest.sealed.message)
+        return latest
+
+
+def _came_undone(change: Change) -> Problem:
+    return Problem("overtaken", change.subject, "It changed during the run.", "Run the same command again.")
+
+
+def _leave_to_administrator(deferred: list[Change], estate: Estate) -> Problem:
+    lines = []
+    for change in deferred:
+        step = change.step
+        assert isinstance(step, AddPolicy | AssignRole)
+        principal = step.grantee
+        if isinstance(principal, ResourceId):
+            identity = estate.identity(principal)
+            if identity is None:
+                continue  # its creation failed, which is reported
+            principal = Principal(identity.principal_id, "ServicePrincipal")
+        if isinstance(step, AssignRole):
+            lines.append(commands.assign_role(principal, step.role.name, step.scope))
+        elif vault := estate.vault(step.vault):
+            held = vault.policies_of(principal.object_id)
+            lines.append(commands.add_key_permissions(vault.id, principal.object_id, held, step.key_permissions))
+    cause = f"Left to an administrator: {'; '.join(change.subject for change in deferred)}."
+    next_step = "Have these run, then run this bootstrap again to add them to Terraform:"
+    return Problem("deferred", "grants", cause, next_step, tuple(lines))

@@ -1,0 +1,68 @@
+"""Says what a refusal means and what to do about it."""
+
+import re
+
+from provision.model import commands
+from provision.model.ids import AccountName, ResourceId
+from provision.model.objects import Caller, Unreadable
+from provision.model.problems import Problem
+from provision.model.refusal import Refusal
+
+RECOVER_HINT = "Pass --recover to bring it back, or choose another name."
+TAKEN_HINT = "Vault names are unique worldwide. Choose another, or give the full resource ID if the vault is yours."
+
+_BY_CODE = {
+    "VaultAlreadyExists": ("name-taken", f"{TAKEN_HINT} If it is soft-deleted here, pass --recover."),
+    "SoftDeletedVaultDoesNotExist": ("name-taken", "It was deleted from another group, location or subscription."),
+    "RequestDisallowedByPolicy": (
+        "policy-denied",
+        "Meet the policy (--tag and --rbac change what is made), have the object exempted, or create it by hand: "
+        "the next run adopts it.",
+    ),
+    "ScopeLocked": ("locked", "Have the lock lifted (`az lock list` shows it), then run this again."),
+    "MissingSubscriptionRegistration": (
+        "not-registered",
+        "Have the namespace registered with `az provider register --namespace NAMESPACE`, then run this again.",
+    ),
+    "SubscriptionNotFound": (
+        "unknown-subscription",
+        "Check --subscription, and that it is in the tenant you signed in to.",
+    ),
+    "InvalidAuthenticationTokenTenant": ("unknown-subscription", "Sign in to the tenant that holds this subscription."),
+    "PrincipalNotFound": ("unknown-principal", "Give an object ID of this tenant; a client ID does not work here."),
+    "ForbiddenByFirewall": ("firewall", "Run this from a network that the vault admits."),
+    "ForbiddenByConnection": ("firewall", "Run this from a network that reaches the vault's private endpoint."),
+}
+
+
+def explain(subject: str, refusal: Refusal) -> Problem:
+    code, next_step = _BY_CODE.get(refusal.code) or _by_status(refusal)
+    return Problem(code, subject, str(refusal), next_step)
+
+
+def _by_status(refusal: Refusal) -> tuple[str, str]:
+    if refusal.is_soft_deleted_name:
+        return "soft-deleted", RECOVER_HINT
+    if refusal.service == "the cluster" and refusal.status is None:
+        return "unreachable", "For a private cluster, open a tunnel and pass --kube-context; or pass --no-cluster."
+    if refusal.is_fault or refusal.is_busy:
+        return "unreachable", "Check the network and any proxy, then run the same command again."
+    if refusal.status in (401, 403):
+        return "not-allowed", "Ask an administrator for that access, then run the same command again."
+    return "refused", "Put that right, then run the same command again."
+
+
+def unreadable(subject: str, seen: Unreadable, caller: Caller, scope: ResourceId) -> Problem:
+    action = re.search(r"action '([^']+)'", seen.message)
+    reason = f"you lack {action[1]}." if action else seen.message
+    grant = commands.assign_role(caller.principal, "Reader", scope)
+    cause = f"It cannot be read, so it may well exist: {reason}"
+    return Problem("unreadable", subject, cause, "Ask an administrator to run:", (grant,))
+
+
+def cluster_access_command(caller: Caller, account: AccountName) -> str:
+    user = f"--user={caller.name if caller.principal.type == 'User' else caller.principal.object_id}"
+    binding = f"edit-{caller.principal.object_id[:8]}"
+    return commands.command(
+        "kubectl", "create", "rolebinding", binding, "-n", account.namespace, "--clusterrole=edit", user
+    )

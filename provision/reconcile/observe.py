@@ -1,0 +1,83 @@
+"""Reads everything that the plan for a target depends on."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from provision.azure.connection import listed
+from provision.model.estate import ClusterRight
+from provision.model.ids import ResourceId, is_guid
+from provision.model.objects import Absent, Account, Identity, Key, Vault
+from provision.model.spec import Spec, Target
+from provision.reconcile.parallel import each, together
+from provision.reconcile.resolve import visible_identities
+from provision.reconcile.steps import Need
+from provision.reconcile.survey import Survey
+
+
+def observe(survey: Survey, spec: Spec, targets: Iterable[Target]) -> None:
+    each(partial(_observe_target, survey, spec), targets)
+
+
+def observe_rights(survey: Survey, needs: Iterable[Need | ClusterRight]) -> None:
+    """Reads what the caller may do wherever a plan would write."""
+    wanted = set(needs)
+    in_azure = {need.scope for need in wanted if isinstance(need, Need)}
+    # Azure does not answer above a group, but what is denied on the cluster's group is denied above it too.
+    scopes = {scope if scope.group else survey.site.cluster.id.group_id for scope in in_azure}
+    for scope in list(scopes):
+        while scope != scope.group_id:
+            scopes.add(scope := scope.parent)
+    together(
+        *(partial(survey.caller_permissions, scope) for scope in scopes),
+        *(partial(survey.cluster_right, need) for need in wanted if isinstance(need, ClusterRight)),
+    )
+
+
+def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
+    scopes = [grant.scope for grant in target.roles]
+    together(
+        partial(survey.identity, target.identity),
+        partial(survey.credentials, target.identity),
+        partial(_observe_account, survey, target),
+        lambda: scopes.extend(_observe_vault(survey, target)),
+        *(partial(survey.assignments, grant.scope) for grant in target.roles),
+    )
+    identity = survey.identity(target.identity)
+    principals = {survey.site.caller.principal.object_id, *filter(is_guid, spec.operators)}
+    principals |= {identity.principal_id} if isinstance(identity, Identity) else set()
+    roles = {
+        assignment.role_guid: scope
+        for scope in scopes
+        for assignment in listed(survey.assignments(scope))
+        if assignment.principal_id in principals
+    }
+    each(lambda guid: survey.role(roles[guid], guid), roles)
+
+
+def _observe_account(survey: Survey, target: Target) -> None:
+    account = survey.account(target.workload.account)
+    if isinstance(account, Absent):
+        survey.namespace(target.workload.account.namespace)
+    elif isinstance(account, Account) and account.client_id:
+        identity = survey.identity(target.identity)
+        if not isinstance(identity, Identity) or identity.client_id.lower() != account.client_id.lower():
+            visible_identities(survey)  # to name the one that the account is wired to
+
+
+def _observe_vault(survey: Survey, target: Target) -> list[ResourceId]:
+    """Returns the scope whose assignments decide who may use the key, where roles decide it."""
+    if target.vault is None:
+        return []
+    vault = survey.vault(target.vault)
+    if isinstance(vault, Vault) and not vault.rbac:
+        together(partial(survey.key, vault, target.workload.key), partial(survey.key_names, vault.id))
+        return []
+    if isinstance(vault, Vault):
+        key = survey.key(vault, target.workload.key)
+        scope = key.id if isinstance(key, Key) else vault.id
+    elif vault == Absent() and target.workload.rbac:
+        scope = target.vault.group_id
+    else:
+        return []
+    survey.assignments(scope)
+    return [scope]

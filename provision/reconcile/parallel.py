@@ -1,0 +1,23 @@
+"""Running independent requests side by side."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORKERS = 16
+
+
+def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Like `map`. The first failure, or Ctrl-C, is raised without waiting for the rest."""
+    pool = ThreadPoolExecutor(WORKERS)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def together(*jobs: Callable[[], object]) -> None:
+    each(lambda job: job(), jobs)

@@ -1,0 +1,33 @@
+"""Compares a spec with an estate and says what has to be written. Pure: it asks nobody."""
+
+from collections.abc import Iterable
+
+from provision.model.estate import Estate
+from provision.model.spec import Spec, Target
+from provision.reconcile.plan.account import plan_account
+from provision.reconcile.plan.changes import Action, Change, Draft, Plan
+from provision.reconcile.plan.cluster import check_cluster
+from provision.reconcile.plan.grants import plan_key_grant, plan_operators, plan_roles
+from provision.reconcile.plan.identity import plan_credential, plan_identity
+from provision.reconcile.plan.rights import check_rights
+from provision.reconcile.plan.vault import plan_key, plan_vault
+
+__all__ = ["Action", "Change", "Plan", "make_plan"]
+
+
+def make_plan(spec: Spec, targets: Iterable[Target], estate: Estate) -> Plan:
+    draft = Draft(spec, estate)
+    check_cluster(draft)
+    for target in targets:
+        draft.target = target
+        has_identity = plan_identity(draft)
+        if target.vault and plan_vault(draft, target.vault):
+            plan_operators(draft, target.vault)
+            if key := plan_key(draft, target.vault):
+                plan_key_grant(draft, key)
+        if has_identity:
+            plan_roles(draft)
+            plan_credential(draft)
+        plan_account(draft)
+    check_rights(draft)
+    return draft.finish()

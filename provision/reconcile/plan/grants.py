@@ -1,0 +1,138 @@
+"""Access policies and role assignments, for the workload and for operators."""
+
+from collections.abc import Sequence
+
+from provision.model import access
+from provision.model.access import Answer, Operation, granting_assignments, may, policy_allows
+from provision.model.ids import ResourceId
+from provision.model.objects import Absent, Principal, RoleDefinition, SoftDeleted, Unreadable
+from provision.model.problems import Problem
+from provision.model.spec import ME
+from provision.reconcile.explain import unreadable
+from provision.reconcile.plan.changes import Action, Change, Draft
+from provision.reconcile.steps import AddPolicy, AssignRole, CreateVault, Grantee
+
+MAX_POLICIES = 1024
+
+
+def plan_operators(draft: Draft, vault: ResourceId) -> None:
+    estate, caller = draft.estate, draft.estate.caller.principal
+    live = estate.vault(vault)
+    operators = [
+        caller if operator in (ME, caller.object_id) else Principal(operator) for operator in draft.spec.operators
+    ]
+    if live is None or live.was_created_by(caller):
+        operators.insert(0, caller)
+    recovering_key = draft.spec.recover and isinstance(estate.keys.get(draft.target.key or vault), SoftDeleted)
+
+    for operator in dict.fromkeys(operators):
+        operations = (*access.OPERATE_KEYS, *([access.RECOVER_KEY] if recovering_key and operator == caller else []))
+        name = f"{'you' if operator == caller else operator.object_id} on {vault.name}"
+        if not _uses_rbac(draft, vault):
+            _plan_policy(draft, "operator", name, vault, operator, operations)
+        elif all(may(estate, operator.object_id, operation, vault) is Answer.YES for operation in operations):
+            draft.add(("grant", vault, operator), Change(Action.UNCHANGED, "operator", name))
+        else:
+            _plan_assignment(draft, "operator", name, live.id if live else vault, operator, access.CRYPTO_OFFICER)
+
+
+def plan_key_grant(draft: Draft, key: ResourceId) -> None:
+    estate, identity_id, vault = draft.estate, draft.target.identity, key.parent
+    if not draft.will_exist(identity_id):
+        return
+    identity = estate.identity(identity_id)
+    who = (identity.id if identity else identity_id).name
+    if not _uses_rbac(draft, vault):
+        _plan_policy(draft, "access policy", f"{who} on {vault.name}", vault, identity_id, [access.DECRYPT])
+        others = [name for name in estate.key_names.get(vault, ()) if name.lower() != key.name.lower()]
+        if others and draft.changes["grant", vault, identity_id].step:
+            cause = (
+                f"An access policy covers every key in a vault, so {who} will also decrypt with {', '.join(others)}."
+            )
+            next_step = "To keep them apart, use a vault of its own or one with RBAC."
+            draft.warn(Problem("policy-covers-all-keys", f"vault {vault.name}", cause, next_step))
+        return
+
+    granting = granting_assignments(estate, identity.principal_id, access.DECRYPT, key) if identity else []
+    if not granting:
+        name = f"{who} as {access.CRYPTO_USER.name} on {key.name}"
+        _plan_assignment(draft, "role", name, key, identity_id, access.CRYPTO_USER)
+        return
+    found, role = granting[0], estate.roles[granting[0].role_guid]
+    inherited = not vault.contains(found.scope)
+    action, note = (Action.UNCHANGED, "inherited, so it stays out of Terraform") if inherited else (Action.ADOPT, "")
+    settings = {"role": role.name, "scope": str(found.scope)}
+    change = Change(action, "role", f"{who} as {role.name} on {found.scope.name}", settings, settings, note)
+    draft.add(("grant", found.scope, identity_id, role.guid), change)
+
+
+def plan_roles(draft: Draft) -> None:
+    estate, identity_id = draft.estate, draft.target.identity
+    identity = estate.identity(identity_id)
+    for grant in draft.target.roles:
+        # Terraform compares a scope with case, so one of our own objects is spelled as Azure spells it.
+        live = estate.key(grant.scope) or estate.vault(grant.scope) or estate.identity(grant.scope)
+        scope = live.id if live else grant.scope
+        name = f"{(identity.id if identity else identity_id).name} as {grant.role.name} on {scope.name}"
+        about = ("grant", scope, identity_id, grant.role.guid)
+        held = estate.assignments_at(scope, identity.principal_id) if identity else []
+        if found := next((a for a in held if a.scope == scope and a.role_guid == grant.role.guid), None):
+            settings = {"role": grant.role.name, "scope": str(scope)}
+            note = "it has a condition, which is kept" if found.condition else ""
+            draft.add(about, Change(Action.ADOPT, "role", name, settings, settings, note))
+        elif isinstance(estate.assignments.get(scope), Absent) and not _is_being_made(draft, scope):
+            cause = f"Its scope {scope} does not exist."
+            draft.conflict(about, "role", name, "unknown-scope", cause, "Check the ID, or create that resource first.")
+        else:
+            _plan_assignment(draft, "role", name, scope, identity_id, grant.role)
+
+
+def _is_being_made(draft: Draft, scope: ResourceId) -> bool:
+    return scope in (draft.target.identity, draft.target.vault, draft.target.key) or draft.will_exist(scope)
+
+
+def _uses_rbac(draft: Draft, vault: ResourceId) -> bool:
+    live, step = draft.estate.vault(vault), draft.changes[vault].step
+    return live.rbac if live else isinstance(step, CreateVault) and step.rbac
+
+
+def _plan_policy(
+    draft: Draft, kind: str, name: str, vault_id: ResourceId, grantee: Grantee, operations: Sequence[Operation]
+) -> None:
+    estate, about = draft.estate, ("grant", vault_id, grantee)
+    vault = estate.vault(vault_id)
+    identity = estate.identity(grantee) if isinstance(grantee, ResourceId) else None
+    object_id = grantee.object_id if isinstance(grantee, Principal) else identity.principal_id if identity else None
+    held = vault.policies_of(object_id) if vault and object_id else ()
+    wanted = [operation.key_permission for operation in operations if operation.key_permission]
+    missing = tuple(permission for permission in wanted if not policy_allows(held, permission))
+    held_keys = [permission for policy in held for permission in policy.keys]
+    before = {"key permissions": ", ".join(held_keys) or "none"} if held else {}
+
+    if not missing:
+        action = Action.UNCHANGED if isinstance(grantee, Principal) else Action.ADOPT
+        draft.add(about, Change(action, kind, name, before, before))
+    elif vault and not held and len(vault.policies) >= MAX_POLICIES:
+        cause = f"The vault is at Azure's limit of {MAX_POLICIES} access policies."
+        draft.conflict(about, kind, name, "policy-limit", cause, "Remove one that nothing uses, or use another vault.")
+    else:
+        forbidden = may(estate, estate.caller.principal.object_id, access.WRITE_POLICY, vault_id) is Answer.NO
+        action = Action.DEFER if forbidden and draft.spec.defer_grants else Action.UPDATE if held else Action.CREATE
+        after = {"key permissions": ", ".join([*held_keys, *missing])}
+        step = AddPolicy(vault_id, grantee, missing)
+        draft.add(about, Change(action, kind, name, before, after, step=step), [vault_id, grantee])
+
+
+def _plan_assignment(
+    draft: Draft, kind: str, name: str, scope: ResourceId, grantee: Grantee, role: RoleDefinition
+) -> None:
+    about = ("grant", scope, grantee, role.guid) if isinstance(grantee, ResourceId) else ("grant", scope, grantee)
+    listings = (draft.estate.assignments.get(place) for place in (scope, scope.parent, draft.target.key) if place)
+    seen = next((listing for listing in listings if listing is not None), None)
+    if isinstance(seen, Unreadable) and not draft.spec.defer_grants:
+        draft.add(about, Change(Action.CONFLICT, kind, name))
+        draft.refuse(unreadable(f"{kind} {name}", seen, draft.estate.caller, scope))
+        return
+    action = Action.DEFER if draft.spec.defer_grants else Action.CREATE
+    after = {"role": role.name, "scope": str(scope)}
+    draft.add(about, Change(action, kind, name, after=after, step=AssignRole(scope, grantee, role)), [scope, grantee])

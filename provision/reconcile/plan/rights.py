@@ -1,0 +1,48 @@
+"""Whether the caller may make every write of the plan. Only a certain no stops the run."""
+
+from provision.model import commands
+from provision.model.access import Answer, may
+from provision.model.estate import ClusterRight
+from provision.model.objects import Absent
+from provision.model.problems import Problem
+from provision.reconcile.explain import cluster_access_command
+from provision.reconcile.plan.changes import Change, Draft
+from provision.reconcile.steps import AddPolicy, AssignRole, Need, RecoverKey, Step, WireAccount, right_for
+
+
+def check_rights(draft: Draft) -> None:
+    estate = draft.estate
+    for step, change in draft.finish().writes.items():
+        right = right_for(step)
+        if isinstance(right, ClusterRight):
+            if estate.cluster_rights.get(right) is False:
+                draft.refuse(_denied_in_cluster(draft, step, change, right))
+        elif isinstance(step, RecoverKey) and change.waits_for:
+            continue  # the plan itself grants the right
+        elif may(estate, estate.caller.principal.object_id, right.operation, right.scope) is Answer.NO:
+            draft.refuse(_denied_in_azure(draft, step, change, right))
+
+
+def _denied_in_azure(draft: Draft, step: Step, change: Change, need: Need) -> Problem:
+    if isinstance(step, RecoverKey):
+        cause = "You may not recover keys in this vault."
+        return Problem("not-allowed", change.subject, cause, "Add --operator me, which grants you that.")
+    scope = need.scope
+    while isinstance(draft.estate.caller_permissions.get(scope), Absent):
+        scope = scope.parent
+    next_step = "Ask an administrator to run:"
+    if isinstance(step, AssignRole | AddPolicy):
+        next_step = "Pass --defer-grants to do the rest and get the commands for an administrator, or ask one to run:"
+    grant = commands.assign_role(draft.estate.caller.principal, need.role, scope)
+    return Problem("not-allowed", change.subject, f"You lack {need.operation.action} on {scope}.", next_step, (grant,))
+
+
+def _denied_in_cluster(draft: Draft, step: Step, change: Change, right: ClusterRight) -> Problem:
+    if isinstance(step, WireAccount):
+        remedy = cluster_access_command(draft.estate.caller, step.account)
+    else:
+        remedy = commands.command("kubectl", "create", "namespace", change.name)
+    next_step = "Pass --no-cluster to get a manifest instead, or ask a cluster administrator to run:"
+    return Problem(
+        "not-allowed", change.subject, f"You may not {right.verb} {right.resource} there.", next_step, (remedy,)
+    )

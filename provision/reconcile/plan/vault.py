@@ -1,0 +1,115 @@
+"""The vault and the key."""
+
+from datetime import datetime
+
+from provision.model.estate import NameTaken
+from provision.model.ids import ResourceId
+from provision.model.objects import OPERATOR_TAG, Absent, Key, SoftDeleted, Unreadable, Vault
+from provision.model.problems import Problem
+from provision.reconcile.explain import RECOVER_HINT, TAKEN_HINT
+from provision.reconcile.plan.changes import Action, Change, Draft, with_tags
+from provision.reconcile.steps import CreateKey, CreateVault, RecoverKey, RecoverVault, Step
+
+_SOPS_OPERATIONS = ("encrypt", "decrypt")
+
+
+def plan_vault(draft: Draft, wanted: ResourceId) -> bool:
+    """Returns whether the vault's contents can be planned."""
+    estate, workload = draft.estate, draft.target.workload
+    match estate.vaults[wanted]:
+        case Unreadable() as seen:
+            draft.cannot_read(wanted, "vault", wanted.name, seen)
+        case NameTaken():
+            cause = "The name is taken by a vault that you cannot see here, live or soft-deleted."
+            draft.conflict(wanted, "vault", wanted.name, "name-taken", cause, TAKEN_HINT)
+        case SoftDeleted() as deleted if deleted.id != wanted:
+            next_step = f"Choose another name, or pass --vault {deleted.id} --recover."
+            cause = f"The name is held by a vault that was soft-deleted from group {deleted.id.group}."
+            draft.conflict(wanted, "vault", wanted.name, "soft-deleted", cause, next_step)
+        case SoftDeleted() as deleted:
+            _plan_recovery(draft, "vault", deleted, RecoverVault(deleted.id, deleted.location))
+            return False
+        case Absent(group_missing=True):
+            draft.group_missing(wanted, "vault")
+        case Absent():
+            tags = (*draft.tags, (OPERATOR_TAG, estate.caller.principal.object_id))
+            step = CreateVault(wanted, estate.cluster.location, workload.rbac, workload.purge_protection, tags)
+            after = with_tags(_settings(wanted, step.rbac, step.purge_protection) | {"location": step.location}, tags)
+            note = (
+                "purge protection cannot be turned off later (--no-purge-protection)" if step.purge_protection else ""
+            )
+            draft.add(wanted, Change(Action.CREATE, "vault", wanted.name, after=after, note=note, step=step))
+        case Vault() as vault if vault.tenant_id.lower() != estate.caller.tenant_id.lower():
+            cause = f"It accepts tokens of tenant {vault.tenant_id}, and the identity's is {estate.caller.tenant_id}."
+            next_step = "Use another vault, or have this one moved to the subscription's tenant."
+            draft.conflict(wanted, "vault", vault.id.name, "vault-tenant", cause, next_step)
+        case Vault() as vault:
+            draft.adopt(vault.id, "vault", vault.tags, _settings(vault.id, vault.rbac, vault.purge_protection))
+            _warn_about(draft, vault)
+    return draft.will_exist(wanted)
+
+
+def _settings(vault: ResourceId, rbac: bool, purge_protection: bool) -> dict[str, str]:
+    return {
+        "group": vault.group,
+        "model": "RBAC" if rbac else "access policies",
+        "purge protection": "on" if purge_protection else "off",
+    }
+
+
+def _warn_about(draft: Draft, vault: Vault) -> None:
+    subject = f"vault {vault.id.name}"
+    if draft.target.workload.rbac and not vault.rbac:
+        cause = "It uses access policies and keeps them: switching to RBAC would void every policy at once."
+        draft.warn(Problem("rbac-ignored", subject, cause, "--rbac is for new vaults only."))
+    if vault.behind_firewall:
+        next_step = "The cluster's pods, and whatever runs Terraform or sops, each need a route to it."
+        draft.warn(Problem("firewall", subject, "It admits only some networks.", next_step))
+
+
+def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
+    """Returns the key's ID as Azure spells it, if there will be a key."""
+    live_vault = draft.estate.vault(vault)
+    wanted = (live_vault.id if live_vault else vault).child("keys", draft.target.workload.key)
+    match draft.estate.keys.get(wanted, Absent()):
+        case Unreadable() as seen:
+            draft.cannot_read(wanted, "key", wanted.name, seen)
+        case SoftDeleted() as deleted:
+            _plan_recovery(draft, "key", deleted, RecoverKey(wanted))
+        case Absent():
+            after = with_tags({"type": "RSA 2048", "operations": ", ".join(_SOPS_OPERATIONS)}, draft.tags)
+            step = CreateKey(wanted, draft.tags)
+            draft.add(wanted, Change(Action.CREATE, "key", wanted.name, after=after, step=step), [vault])
+        case Key() as key if flaw := _why_sops_cannot_use(key, draft.estate.read_at):
+            next_step = "Name another key with --key; one that does not exist is created. This one is left as it is."
+            draft.conflict(wanted, "key", key.id.name, "key-unusable", f"SOPS cannot use it: {flaw}.", next_step)
+        case Key() as key:
+            wanted = key.id
+            found = {"type": f"{key.type} {key.size or ''}".strip(), "version": key.url.rsplit("/", 1)[-1]}
+            draft.adopt(key.id, "key", None if key.sealed else key.tags, found)
+    return wanted if draft.will_exist(wanted) else None
+
+
+def _why_sops_cannot_use(key: Key, now: datetime) -> str | None:
+    if key.type not in ("RSA", "RSA-HSM"):
+        return f"it is an {key.type} key, and SOPS needs RSA"
+    if missing := [operation for operation in _SOPS_OPERATIONS if operation not in key.operations]:
+        return f"it does not allow {' or '.join(missing)}"
+    if not key.enabled:
+        return "it is disabled"
+    if key.expires and key.expires <= now:
+        return f"it expired on {key.expires:%Y-%m-%d}"
+    if key.not_before and key.not_before > now:
+        return f"it is not valid before {key.not_before:%Y-%m-%d %H:%M} UTC"
+    return None
+
+
+def _plan_recovery(draft: Draft, kind: str, deleted: SoftDeleted, step: Step) -> None:
+    if not draft.spec.recover:
+        until = f" until {deleted.purge_date:%Y-%m-%d}" if deleted.purge_date else ""
+        cause = f"It is soft-deleted, and holds its name{until}. Files encrypted before may still need it."
+        draft.conflict(deleted.id, kind, deleted.id.name, "soft-deleted", cause, RECOVER_HINT)
+        return
+    note = "done first; the rest is planned again from what comes back"
+    change = Change(Action.RECOVER, kind, deleted.id.name, {"state": "soft-deleted"}, {"state": "live"}, note, step)
+    draft.add(deleted.id, change, [("grant", deleted.id.parent, draft.estate.caller.principal)])

@@ -1,0 +1,45 @@
+"""Which live objects of a bootstrap go to Terraform: the chain of each workload, and nobody else's grants."""
+
+from collections.abc import Iterable
+
+from provision.model import access
+from provision.model.estate import Estate
+from provision.model.objects import Identity, RoleAssignment
+from provision.model.selection import Selection, VaultPolicy
+from provision.model.spec import Target
+
+
+def select_targets(estate: Estate, targets: Iterable[Target]) -> Selection:
+    selection = Selection()
+    for target in targets:
+        identity = estate.identity(target.identity)
+        if identity is None:
+            continue
+        selection.identities[identity.id] = identity
+        if credential := estate.credential_for(identity.id, target.workload.account):
+            selection.credentials[credential.id] = credential
+        if account := estate.account(target.workload.account):
+            selection.accounts[account.name] = account
+        selection.assignments.update((found.id, found) for found in _assignments(estate, target, identity))
+        if vault := target.vault and estate.vault(target.vault):
+            selection.vaults[vault.id] = vault
+            if key := target.key and estate.key(target.key):
+                selection.keys[key.id] = key
+            # Terraform can address only the first of a principal's entries.
+            for policy in () if vault.rbac else vault.policies_of(identity.principal_id)[:1]:
+                selection.policies.add(VaultPolicy(vault.id, identity.id, policy))
+    return selection
+
+
+def _assignments(estate: Estate, target: Target, identity: Identity) -> list[RoleAssignment]:
+    found = [
+        assignment
+        for grant in target.roles
+        for assignment in estate.assignments_at(grant.scope, identity.principal_id)
+        if assignment.scope == grant.scope and assignment.role_guid == grant.role.guid
+    ]
+    vault = estate.vault(target.vault) if target.vault else None
+    if vault and vault.rbac and target.key:
+        granting = access.granting_assignments(estate, identity.principal_id, access.DECRYPT, target.key)
+        found += [assignment for assignment in granting[:1] if vault.id.contains(assignment.scope)]
+    return found

@@ -1,0 +1,128 @@
+"""One reading of Azure and the cluster. Each thing is asked for once, however many threads want it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from provision.azure.connection import listed
+from provision.model.estate import ClusterRight, Estate, NameTaken, SeenKey, SeenVault
+from provision.model.ids import AccountName, ResourceId
+from provision.model.objects import (
+    Absent,
+    Account,
+    Credential,
+    Identity,
+    RoleAssignment,
+    RoleDefinition,
+    Unreadable,
+    Vault,
+)
+from provision.reconcile.parallel import together
+from provision.reconcile.site import Site
+
+T = TypeVar("T")
+
+
+class Survey:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._azure = site.azure
+        self._tables: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+        self._locks: defaultdict[tuple[str, Hashable], threading.Lock] = defaultdict(threading.Lock)
+
+    def estate(self) -> Estate:
+        """All that has been read so far."""
+        tables = self._tables
+        return Estate(
+            caller=self.site.caller,
+            cluster=self.site.cluster,
+            read_at=datetime.now(UTC),
+            api_server=self.site.api_server,
+            accounts=dict(tables["accounts"]),
+            namespaces=dict(tables["namespaces"]),
+            identities=dict(tables["identities"]),
+            credentials=dict(tables["credentials"]),
+            vaults=dict(tables["vaults"]),
+            keys=dict(tables["keys"]),
+            key_names=dict(tables["key names"]),
+            assignments=dict(tables["assignments"]),
+            roles={guid: role for guid, role in tables["roles"].items() if isinstance(role, RoleDefinition)},
+            caller_permissions=dict(tables["permissions"]),
+            cluster_rights=dict(tables["cluster rights"]),
+        )
+
+    def account(self, name: AccountName) -> Account | Absent | Unreadable | None:
+        """None where the cluster is not contacted."""
+        kube = self.site.kube
+        return self._once("accounts", name, lambda: kube.account(name)) if kube else None
+
+    def namespace(self, name: str) -> None:
+        if kube := self.site.kube:
+            self._once("namespaces", name, lambda: kube.namespace_phase(name))
+
+    def cluster_right(self, right: ClusterRight) -> None:
+        if kube := self.site.kube:
+            self._once("cluster rights", right, lambda: kube.allows(right))
+
+    def identity(self, identity: ResourceId) -> Identity | Absent | Unreadable:
+        return self._once("identities", identity, lambda: self._azure.identities.get(identity))
+
+    def identities_in(self, scope: ResourceId) -> tuple[Identity, ...] | Absent | Unreadable:
+        found = self._once("identity lists", scope, lambda: self._azure.identities.within(scope))
+        for identity in listed(found):
+            self._tables["identities"].setdefault(identity.id, identity)
+        return found
+
+    def credentials(self, identity: ResourceId) -> tuple[Credential, ...] | Absent | Unreadable:
+        return self._once("credentials", identity, lambda: self._azure.identities.credentials(identity))
+
+    def vault(self, vault: ResourceId) -> SeenVault:
+        return self._once("vaults", vault, lambda: self._look_for_vault(vault))
+
+    def vaults_in(self, scope: ResourceId) -> tuple[Vault, ...] | Absent | Unreadable:
+        return self._once("vault lists", scope, lambda: self._azure.vaults.within(scope))
+
+    def key(self, vault: Vault, name: str) -> SeenKey:
+        return self._once("keys", vault.id.child("keys", name), lambda: self._azure.keys.get(vault, name))
+
+    def key_names(self, vault: ResourceId) -> tuple[str, ...]:
+        return self._once("key names", vault, lambda: listed(self._azure.keys.names(vault)))
+
+    def assignments(self, scope: ResourceId) -> tuple[RoleAssignment, ...] | Absent | Unreadable:
+        return self._once("assignments", scope, lambda: self._azure.roles.assignments_at(scope))
+
+    def role(self, scope: ResourceId, guid: str) -> RoleDefinition | Absent | Unreadable:
+        return self._once("roles", guid.lower(), lambda: self._azure.roles.definition(scope, guid))
+
+    def roles_named(self, scope: ResourceId, name: str | None) -> tuple[RoleDefinition, ...] | Absent | Unreadable:
+        """All that can be assigned at the scope, without a name."""
+        return self._once("role lists", (scope, name), lambda: self._azure.roles.definitions(scope, name))
+
+    def caller_permissions(self, scope: ResourceId) -> None:
+        self._once("permissions", scope, lambda: self._azure.roles.caller_permissions(scope))
+
+    def _look_for_vault(self, vault: ResourceId) -> SeenVault:
+        vaults = self._azure.vaults
+        seen = vaults.get(vault)
+        if seen != Absent():
+            return seen
+        subscription = ResourceId.of_subscription(vault.subscription)
+
+        def deleted() -> SeenVault | None:
+            candidates = self._once("deleted vaults", subscription, lambda: vaults.deleted(subscription))
+            return next((entry for entry in candidates if entry.id.name.lower() == vault.name.lower()), None)
+
+        def taken() -> SeenVault | None:
+            return NameTaken() if self._once("taken names", vault, lambda: vaults.is_name_taken(vault)) else None
+
+        together(deleted, taken)
+        return deleted() or taken() or seen
+
+    def _once(self, table: str, key: Hashable, fetch: Callable[[], T]) -> T:
+        with self._locks[table, key]:
+            entries: dict[Hashable, T] = self._tables[table]
+            if key not in entries:
+                entries[key] = fetch()
+            return entries[key]

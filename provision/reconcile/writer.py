@@ -1,0 +1,222 @@
+"""Carries out one step. It looks before every attempt, so a step can be repeated after any failure or delay."""
+
+from typing import TYPE_CHECKING, TypeVar
+
+from provision.model.access import policy_allows
+from provision.model.ids import ResourceId
+from provision.model.objects import (
+    Absent,
+    Identity,
+    Principal,
+    Unreadable,
+    Vault,
+    account_annotations,
+    account_manifest,
+)
+from provision.model.refusal import Refusal
+from provision.reconcile import steps
+from provision.reconcile.site import Site
+from provision.reconcile.waiting import NotYet, Waiter
+
+if TYPE_CHECKING:
+    from provision.kube.client import Kube
+
+T = TypeVar("T")
+
+_MAX_FAULTS = 5
+
+
+class Overtaken(Exception):
+    """Things are no longer as the plan found them, so it has to be made again."""
+
+
+class Writer:
+    def __init__(self, site: Site, waiter: Waiter, *, recover: bool) -> None:
+        self._site = site
+        self._azure = site.azure
+        self._waiter = waiter
+        self._recover = recover
+        self._identities: dict[ResourceId, Identity] = {}
+
+    def carry_out(self, step: steps.Step, subject: str, *, after_grant: bool) -> None:
+        """`after_grant` says that the right to do this was granted a moment ago."""
+        faults = 0
+
+        def attempt() -> NotYet | None:
+            nonlocal faults
+            try:
+                self._attempt(step)
+            except Refusal as refusal:
+                faults += refusal.is_fault
+                if awaited := _worth_waiting_for(refusal, step, faults, after_grant):
+                    return NotYet(f"{awaited} ({subject})", str(refusal), refusal.retry_after)
+                raise
+            return None
+
+        self._waiter.until(subject, attempt)
+        if isinstance(step, steps.CreateVault | steps.RecoverVault):
+            self._ready_vault(step.vault)
+
+    def _attempt(self, step: steps.Step) -> None:
+        match step:
+            case steps.CreateIdentity():
+                self._create_identity(step)
+            case steps.CreateCredential():
+                self._create_credential(step)
+            case steps.CreateVault():
+                self._create_vault(step)
+            case steps.RecoverVault():
+                if isinstance(_known(self._azure.vaults.get(step.vault)), Absent):
+                    self._azure.vaults.recover(step.vault, step.location, self._site.caller.tenant_id)
+            case steps.CreateKey():
+                self._create_key(step)
+            case steps.RecoverKey():
+                self._recover_key(step.key)
+            case steps.AddPolicy():
+                self._add_policy(step)
+            case steps.AssignRole():
+                self._assign_role(step)
+            case steps.CreateNamespace():
+                if isinstance(self._kube.namespace_phase(step.name), Absent):
+                    self._kube.create_namespace(step.name)
+            case steps.WireAccount():
+                self._wire_account(step)
+
+    def _create_identity(self, step: steps.CreateIdentity) -> None:
+        identity = _known(self._azure.identities.get(step.identity))
+        if isinstance(identity, Absent):
+            identity = self._azure.identities.create(step.identity, step.location, dict(step.tags))
+        self._identities[step.identity] = identity
+
+    def _create_credential(self, step: steps.CreateCredential) -> None:
+        existing = _known(self._azure.identities.credentials(step.credential.parent))
+        for credential in () if isinstance(existing, Absent) else existing:
+            if credential.trusts(step.issuer, step.account):
+                return
+            if credential.id == step.credential:
+                raise Overtaken
+        try:
+            self._azure.identities.create_credential(step.credential, step.issuer, step.account.subject)
+        except Refusal as refusal:
+            # The status for a pair that another writer has just added is not settled, so look instead.
+            now = self._azure.identities.credentials(step.credential.parent) if refusal.status in (400, 409) else ()
+            if not (isinstance(now, tuple) and any(c.trusts(step.issuer, step.account) for c in now)):
+                raise
+
+    def _create_vault(self, step: steps.CreateVault) -> None:
+        vaults, caller = self._azure.vaults, self._site.caller
+        found = _known(vaults.get(step.vault))
+        if isinstance(found, Vault):
+            if not found.was_created_by(caller.principal) or found.rbac != step.rbac:
+                raise Overtaken
+            return
+        try:
+            vaults.create(
+                step.vault,
+                step.location,
+                caller.tenant_id,
+                rbac=step.rbac,
+                purge_protection=step.purge_protection,
+                tags=dict(step.tags),
+            )
+        except Refusal as refusal:
+            # A caller with rights on one group cannot see deleted vaults, and learns of one only now.
+            if not (self._recover and refusal.is_soft_deleted_name):
+                raise
+            vaults.recover(step.vault, step.location, caller.tenant_id)
+            self._ready_vault(step.vault)
+            raise Overtaken from refusal
+
+    def _create_key(self, step: steps.CreateKey) -> None:
+        self._ready_vault(step.key.parent)
+        try:
+            self._azure.keys.create(step.key, dict(step.tags))
+        except Refusal as refusal:
+            # With --operator me the next reading can see the deleted key, and plans its recovery.
+            if self._recover and refusal.is_soft_deleted_name:
+                raise Overtaken from refusal
+            raise
+
+    def _recover_key(self, key: ResourceId) -> None:
+        keys, vault = self._azure.keys, self._ready_vault(key.parent)
+        if isinstance(keys.summary(vault, key.name), Absent):
+            keys.recover(vault, key.name)
+
+        def is_back() -> NotYet | None:
+            gone = isinstance(keys.summary(vault, key.name), Absent)
+            return NotYet(f"key {key.name} to come back") if gone else None
+
+        self._waiter.until(f"key {key.name}", is_back)
+
+    def _add_policy(self, step: steps.AddPolicy) -> None:
+        object_id = self._principal(step.grantee).object_id
+        vault = self._ready_vault(step.vault)
+        if vault.rbac:
+            raise Overtaken
+        held = vault.policies_of(object_id)
+        if missing := [permission for permission in step.key_permissions if not policy_allows(held, permission)]:
+            self._azure.vaults.add_key_permissions(vault, object_id, missing)
+
+    def _assign_role(self, step: steps.AssignRole) -> None:
+        try:
+            self._azure.roles.assign(self._principal(step.grantee), step.role.guid, step.scope)
+        except Refusal as refusal:
+            # The name is made from scope, principal and role, so either code means that this very grant exists.
+            if refusal.code not in ("RoleAssignmentExists", "RoleAssignmentUpdateNotPermitted"):
+                raise
+
+    def _wire_account(self, step: steps.WireAccount) -> None:
+        identity = self._identity(step.identity)
+        account = _known(self._kube.account(step.account))
+        if isinstance(account, Absent):
+            self._kube.create_account(step.account.namespace, account_manifest(step.account, identity))
+        elif account.client_id not in (None, step.replaces, identity.client_id):
+            raise Overtaken
+        elif not account_annotations(identity).items() <= account.annotations.items():
+            self._kube.annotate(account, account_annotations(identity))
+
+    def _ready_vault(self, vault_id: ResourceId) -> Vault:
+        def ready() -> Vault | NotYet:
+            vault = _known(self._azure.vaults.get(vault_id))
+            return vault if isinstance(vault, Vault) and vault.ready else NotYet(f"vault {vault_id.name} to be ready")
+
+        return self._waiter.until(f"vault {vault_id.name}", ready)
+
+    def _identity(self, identity_id: ResourceId) -> Identity:
+        identity = self._identities.get(identity_id) or _known(self._azure.identities.get(identity_id))
+        if isinstance(identity, Absent):
+            raise Overtaken
+        self._identities[identity_id] = identity
+        return identity
+
+    def _principal(self, grantee: steps.Grantee) -> Principal:
+        if isinstance(grantee, Principal):
+            return grantee
+        return Principal(self._identity(grantee).principal_id, "ServicePrincipal")
+
+    @property
+    def _kube(self) -> "Kube":
+        assert self._site.kube, "a plan has cluster steps only when the cluster was read"
+        return self._site.kube
+
+
+def _known(seen: T | Unreadable) -> T:
+    if isinstance(seen, Unreadable):
+        raise Overtaken
+    return seen
+
+
+def _worth_waiting_for(refusal: Refusal, step: steps.Step, faults: int, after_grant: bool) -> str | None:
+    if refusal.is_fault:
+        return f"{refusal.service} to answer" if faults < _MAX_FAULTS else None
+    if refusal.is_busy or (refusal.service == "the cluster" and refusal.status == 409):
+        return f"{refusal.service} to take the write"
+    if (
+        refusal.code == "PrincipalNotFound"
+        and isinstance(step, steps.AssignRole)
+        and isinstance(step.grantee, ResourceId)
+    ):
+        return "the new identity to reach the directory"
+    if after_grant and refusal.code in ("AccessDenied", "ForbiddenByPolicy", "ForbiddenByRbac"):
+        return "your new access to take effect"
+    return None

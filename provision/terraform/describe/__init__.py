@@ -1,0 +1,39 @@
+"""Turns live objects into Resources that mirror what the providers will read. Pure."""
+
+from collections.abc import Collection
+
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.selection import Selection
+from provision.terraform.describe.account import describe_account
+from provision.terraform.describe.grants import describe_assignment, describe_policy
+from provision.terraform.describe.identity import describe_credential, describe_identity
+from provision.terraform.describe.key import describe_key
+from provision.terraform.describe.vault import describe_vault, describe_vault_reference
+from provision.terraform.resource import Resource
+
+
+def describe(estate: Estate, selection: Selection, referenced_vaults: Collection[ResourceId]) -> list[Resource]:
+    """In an order that does not depend on the order in which Azure listed them."""
+    by_principal = {identity.principal_id.lower(): identity for identity in selection.identities.values()}
+    by_client = {identity.client_id.lower(): identity for identity in selection.identities.values()}
+    policies = sorted(selection.policies, key=lambda p: (p.vault, p.identity, p.policy.application_id or ""))
+    assignments = sorted(selection.assignments.values(), key=lambda a: (a.scope, a.role_guid, a.name))
+    return [
+        *(describe_identity(identity) for _, identity in sorted(selection.identities.items())),
+        *(
+            (describe_vault_reference if vault.id in referenced_vaults else describe_vault)(vault)
+            for _, vault in sorted(selection.vaults.items())
+        ),
+        *(describe_key(estate, selection.vaults[key.id.parent], key) for _, key in sorted(selection.keys.items())),
+        *(
+            describe_credential(estate.cluster, selection.identities[credential.id.parent], credential)
+            for _, credential in sorted(selection.credentials.items())
+        ),
+        *(describe_policy(selection.vaults[p.vault], selection.identities[p.identity], p.policy) for p in policies),
+        *(describe_assignment(estate, by_principal[a.principal_id.lower()], a) for a in assignments),
+        *(
+            describe_account(account, by_client.get((account.client_id or "").lower()))
+            for _, account in sorted(selection.accounts.items())
+        ),
+    ]

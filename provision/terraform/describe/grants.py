@@ -1,0 +1,94 @@
+"""Access policies and role assignments, each as a resource of its own."""
+
+from provision.model import ids
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.objects import AccessPolicy, Identity, RoleAssignment, Vault
+from provision.terraform.describe.identity import file_of
+from provision.terraform.resource import ASSIGNMENT, POLICY, Body, Reference, Resource
+
+# The provider accepts these spellings only, and maps what it reads onto them.
+_PERMISSIONS = {
+    "key": "Get List Update Create Import Delete Recover Backup Restore Decrypt Encrypt UnwrapKey WrapKey Verify Sign "
+    "Purge Release Rotate GetRotationPolicy SetRotationPolicy",
+    "secret": "Get List Set Delete Recover Backup Restore Purge",
+    "certificate": "Get List Update Create Import Delete Recover Backup Restore ManageContacts ManageIssuers "
+    "GetIssuers ListIssuers SetIssuers DeleteIssuers Purge",
+    "storage": "Backup Delete DeleteSAS Get GetSAS List ListSAS Purge Recover RegenerateKey Restore Set SetSAS Update",
+}
+_SPELLINGS = {kind: {word.lower(): word for word in words.split()} for kind, words in _PERMISSIONS.items()}
+
+
+def describe_policy(vault: Vault, identity: Identity, policy: AccessPolicy) -> Resource:
+    body = Body()
+    body.set("key_vault_id", Reference(vault.id, "id", str(vault.id)))
+    body.set("tenant_id", _if_equal(policy.tenant_id, Reference(identity.id, "tenant_id", identity.tenant_id)))
+    body.set("object_id", Reference(identity.id, "principal_id", identity.principal_id))
+    body.optional("application_id", policy.application_id)
+    body.gap()
+    for kind, held in zip(_SPELLINGS, (policy.keys, policy.secrets, policy.certificates, policy.storage), strict=True):
+        spellings = _SPELLINGS[kind]
+        body.optional(f"{kind}_permissions", [spellings[word.lower()] for word in held if word.lower() in spellings])
+        if any(word.lower() not in spellings for word in held):
+            reason = "The live list has a value, such as `all`, that the provider reads but does not accept."
+            body.ignored[f"{kind}_permissions"] = reason
+    compound = f"/applicationId/{policy.application_id}" if policy.application_id else ""
+    return Resource(
+        type=POLICY,
+        name=f"{identity.id.name} on {vault.id.name}",
+        label=f"{identity.id.name}_on_{vault.id.name}",
+        file=file_of(identity),
+        import_id=f"{vault.id}/objectId/{identity.principal_id}{compound}",
+        subscription=vault.id.subscription,
+        body=body,
+    )
+
+
+def describe_assignment(estate: Estate, identity: Identity, assignment: RoleAssignment) -> Resource:
+    role = estate.roles.get(assignment.role_guid)
+    scope = _scope(estate, assignment.scope)
+    body = Body()
+    body.set("scope", scope)
+    # A custom role can be renamed, and its name need not be known where it is assigned.
+    if role and role.built_in:
+        body.set("role_definition_name", role.name)
+    else:
+        body.set("role_definition_id", assignment.definition_id)
+    body.set(
+        "principal_id",
+        _if_equal(assignment.principal_id, Reference(identity.id, "principal_id", identity.principal_id)),
+    )
+    body.optional("principal_type", assignment.principal_type)
+    body.optional("description", assignment.description)
+    body.optional("condition", assignment.condition)
+    body.optional("condition_version", assignment.condition_version)
+    body.optional("delegated_managed_identity_resource_id", assignment.delegated_identity)
+    if scope.value != assignment.stored_scope:
+        body.ignored["scope"] = "Azure stores this scope in another letter case, which would replace the assignment."
+    role_name = role.name if role else assignment.role_guid
+    return Resource(
+        type=ASSIGNMENT,
+        name=f"{identity.id.name} as {role_name} on {assignment.scope.name}",
+        label=f"{identity.id.name}_{role_name}_on_{assignment.scope.name}",
+        file=file_of(identity),
+        import_id=str(assignment.id),
+        subscription=assignment.scope.subscription or identity.id.subscription,
+        body=body,
+    )
+
+
+def _scope(estate: Estate, scope: ResourceId) -> Reference:
+    """In the spelling that the referred resource will have, whichever of the fallbacks is written."""
+    vault_id = scope.top
+    if vault_id.is_a(ids.VAULT) and scope != vault_id:
+        vault, key = estate.vault(vault_id), estate.key(scope)
+        suffix = str(ResourceId((key.id if key else scope).segments[8:]))
+        in_vault = Reference(vault_id, "id", f"{vault.id if vault else vault_id}{suffix}", suffix)
+        return Reference(scope, "resource_versionless_id", in_vault)
+    live = estate.vault(scope) or estate.identity(scope)
+    return Reference(scope, "id", str(live.id if live else scope))
+
+
+def _if_equal(stored: str, reference: Reference) -> str | Reference:
+    """A GUID that is stored in another letter case has to be written as it is stored."""
+    return reference if stored == reference.value else stored

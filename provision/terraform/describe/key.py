@@ -1,0 +1,107 @@
+"""A key. Several of its arguments force a replacement when they differ, and that would destroy it."""
+
+from datetime import UTC, datetime
+
+from provision.model import access, commands
+from provision.model.estate import Estate
+from provision.model.objects import Key, RotationPolicy, Unreadable, Vault
+from provision.model.problems import Problem
+from provision.model.selection import LeftOut
+from provision.terraform.describe.tags import add_tags
+from provision.terraform.describe.vault import file_of
+from provision.terraform.resource import KEY, Body, Reference, Resource
+
+_OPERATIONS = ("encrypt", "decrypt", "sign", "verify", "wrapKey", "unwrapKey")
+_TYPES = ("RSA", "RSA-HSM", "EC", "EC-HSM")
+
+
+def describe_key(estate: Estate, vault: Vault, key: Key) -> Resource:
+    body = Body()
+    body.set("name", key.id.name)
+    body.set("key_vault_id", Reference(vault.id, "id", str(vault.id)))
+    body.set("key_type", key.type)
+    body.optional("key_size", key.size)
+    body.optional("curve", "P-256K" if key.curve == "SECP256K1" else key.curve)
+    body.set("key_opts", [operation for operation in key.operations if operation in _OPERATIONS])
+    if not set(key.operations) <= set(_OPERATIONS):
+        body.ignored["key_opts"] = "The key allows an operation that the provider has no word for."
+    body.gap()
+    body.optional("not_before_date", _timestamp(key.not_before))
+    body.optional("expiration_date", _timestamp(key.expires))
+    _add_rotation(body, key.rotation)
+    if key.release_policy:
+        release = Body()
+        release.set("json", key.release_policy.json)
+        release.optional("immutable", key.release_policy.immutable)
+        body.block("release_policy", release)
+    add_tags(body, key.tags)
+
+    name = f"{vault.id.name}/{key.id.name}"
+    return Resource(
+        type=KEY,
+        name=name,
+        label=f"{vault.id.name}_{key.id.name}",
+        file=file_of(vault),
+        import_id=key.url,
+        subscription=vault.id.subscription,
+        body=body,
+        id=key.id,
+        exports={"resource_versionless_id": str(vault.id.child("keys", key.id.name))},
+        protected=True,
+        obstacle=_obstacle(estate, vault, key, name),
+    )
+
+
+def _timestamp(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None
+
+
+def _add_rotation(body: Body, rotation: RotationPolicy) -> None:
+    if rotation.expire_after:
+        body.ignored["expiration_date"] = (
+            "Each rotation sets a new expiry, and one that the code lacks would replace the key."
+        )
+    if rotation.expire_after and not rotation.notify_before_expiry:
+        body.ignored["rotation_policy"] = "The provider cannot express an expiry without a notification."
+    elif rotation.expire_after or rotation.automatic:
+        policy = Body()
+        policy.optional("expire_after", rotation.expire_after)
+        policy.optional("notify_before_expiry", rotation.notify_before_expiry)
+        if rotation.automatic:
+            automatic = Body()
+            automatic.optional("time_after_creation", rotation.rotate_after_creation)
+            automatic.optional("time_before_expiry", rotation.rotate_before_expiry)
+            policy.block("automatic", automatic)
+        body.block("rotation_policy", policy)
+
+
+def _obstacle(estate: Estate, vault: Vault, key: Key, name: str) -> Problem | LeftOut | None:
+    if key.backs_certificate:
+        return LeftOut("key", name, "it backs a certificate, which owns it")
+    if key.type not in _TYPES:
+        return LeftOut("key", name, f"the provider does not know keys of type {key.type}")
+    return _withheld(estate, vault, key.sealed, f"key {name}") if key.sealed else None
+
+
+def _withheld(estate: Estate, vault: Vault, sealed: Unreadable, subject: str) -> Problem:
+    def problem(cause: str, next_step: str, *lines: str) -> Problem:
+        return Problem(
+            "withheld", subject, f"Withheld from Terraform, whose plan would fail: {cause}", next_step, lines
+        )
+
+    if sealed.obstacle == "disabled":
+        return problem("the vault does not show a disabled key.", "Enable it and run this again, or --exclude it.")
+    if sealed.obstacle in ("firewall", "unreachable"):
+        next_step = "Run this again, and Terraform too, from a network that reaches the vault; or --exclude the key."
+        return problem(f"the vault cannot be reached from here. {sealed.message}", next_step)
+    caller = estate.caller.principal
+    if vault.rbac:
+        grant = commands.assign_role(caller, "Key Vault Reader", vault.id)
+    else:
+        wanted = [operation.key_permission for operation in access.PLAN_KEY if operation.key_permission]
+        grant = commands.add_key_permissions(vault.id, caller.object_id, vault.policies_of(caller.object_id), wanted)
+    cause = (
+        "you may not read the key and its rotation policy in the vault itself, "
+        "which Owner and Contributor do not allow."
+    )
+    return problem(cause, "Bootstrap with --operator me, or have this run and then run the same command again:", grant)

@@ -1,0 +1,64 @@
+"""A vault. It never gets an inline `access_policy`, which would claim everybody's policies."""
+
+from provision.model.objects import NetworkRules, Vault
+from provision.terraform.describe.tags import add_tags
+from provision.terraform.resource import VAULT, Body, Resource
+
+
+def file_of(vault: Vault) -> str:
+    return f"vault-{vault.id.name}"
+
+
+def describe_vault(vault: Vault) -> Resource:
+    body = _named(vault)
+    body.set("location", vault.location)
+    body.set("tenant_id", vault.tenant_id)
+    body.set("sku_name", vault.sku)
+    body.gap()
+    body.set("rbac_authorization_enabled", vault.rbac)
+    body.optional("purge_protection_enabled", vault.purge_protection)
+    body.optional("soft_delete_retention_days", vault.retention_days, default=90)
+    body.optional("public_network_access_enabled", vault.public_network_access, default=True)
+    body.optional("enabled_for_deployment", vault.for_deployment)
+    body.optional("enabled_for_disk_encryption", vault.for_disk_encryption)
+    body.optional("enabled_for_template_deployment", vault.for_template_deployment)
+    if vault.network_rules:
+        body.block("network_acls", _network_acls(vault.network_rules))
+    add_tags(body, vault.tags)
+    return _resource(vault, body, referenced=False)
+
+
+def describe_vault_reference(vault: Vault) -> Resource:
+    return _resource(vault, _named(vault), referenced=True)
+
+
+def _named(vault: Vault) -> Body:
+    body = Body()
+    body.set("name", vault.id.name)
+    body.set("resource_group_name", vault.id.group)
+    return body
+
+
+def _network_acls(rules: NetworkRules) -> Body:
+    body = Body()
+    body.set("default_action", rules.default_action)
+    body.set("bypass", rules.bypass)
+    body.optional("ip_rules", sorted(rules.addresses))
+    body.optional("virtual_network_subnet_ids", sorted(rules.subnets))
+    return body
+
+
+def _resource(vault: Vault, body: Body, *, referenced: bool) -> Resource:
+    return Resource(
+        type=VAULT,
+        name=vault.id.name,
+        label=vault.id.name,
+        file=file_of(vault),
+        import_id=str(vault.id),
+        subscription=vault.id.subscription,
+        body=body,
+        id=vault.id,
+        exports={"id": str(vault.id), "tenant_id": vault.tenant_id},
+        protected=not referenced,
+        referenced=referenced,
+    )

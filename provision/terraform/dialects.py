@@ -1,0 +1,114 @@
+"""How each version of azurerm spells what we write. The kubernetes provider spells it alike in 2.x and 3.x."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from provision.terraform.hcl import Attribute, Block, Item
+from provision.terraform.resource import ASSIGNMENT, CREDENTIAL, IDENTITY, KEY, VAULT, Resource
+from provision.terraform.root import RootModule
+
+OLDEST = Version("3.62")
+UNKNOWN_FROM = Version("6.0")
+KUBERNETES_CONSTRAINT = ">= 2.38, < 4.0"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Before `since` the argument has the name `earlier`, or does not exist. From `until` on it is not written."""
+
+    owner: str
+    name: str
+    since: Version = OLDEST
+    earlier: str | None = None
+    until: Version = UNKNOWN_FROM
+
+
+SPELLINGS = (
+    Spelling(ASSIGNMENT, "principal_type", since=Version("3.87")),
+    Spelling("provider", "skip_provider_registration", until=Version("4.0")),
+    Spelling("provider", "resource_provider_registrations", since=Version("4.0")),
+    Spelling(VAULT, "rbac_authorization_enabled", since=Version("4.42"), earlier="enable_rbac_authorization"),
+    Spelling(IDENTITY, "isolation_scope", since=Version("4.59")),
+    Spelling(CREDENTIAL, "resource_group_name", until=Version("4.60")),
+    Spelling(CREDENTIAL, "user_assigned_identity_id", since=Version("4.65"), earlier="parent_id"),
+    Spelling(KEY, "release_policy", since=Version("4.76")),
+)
+_BY_ARGUMENT = {(spelling.owner, spelling.name): spelling for spelling in SPELLINGS}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    version: Version
+
+    def name(self, owner: str, name: str) -> str | None:
+        """What this version calls an argument, or None where it has no such thing."""
+        spelling = _BY_ARGUMENT.get((owner, name))
+        if spelling is None or spelling.since <= self.version < spelling.until:
+            return name
+        return spelling.earlier if self.version < spelling.since else None
+
+    def spell(self, owner: str, items: Iterable[Item]) -> list[Item]:
+        spelled: list[Item] = []
+        for item in items:
+            if isinstance(item, Attribute):
+                name = self.name(owner, item.name)
+                spelled += [replace(item, name=name)] if name else []
+            elif item is None or self.name(owner, item.type):
+                spelled.append(item)
+        return spelled
+
+    def constraint(self, resources: Iterable[Resource]) -> str:
+        """The versions that read what this one is given, without a warning and without a change."""
+        released = any(
+            isinstance(item, Block) and item.type == "release_policy" for r in resources for item in r.body.items
+        )
+        # Most keys have no release policy, and need not rule out the versions that lack it.
+        steps = {step for s in SPELLINGS if released or s.name != "release_policy" for step in (s.since, s.until)}
+        lowest = max(step for step in steps if step <= self.version)
+        return f">= {lowest}, < {min(step for step in steps if step > self.version)}"
+
+
+def newest_name(owner: str, name: str) -> str:
+    return next((s.name for s in SPELLINGS if (s.owner, s.earlier) == (owner, name)), name)
+
+
+def choose_dialect(root: RootModule, requested: str | None) -> Dialect:
+    """From the request, the lock file, or the newest version that `init` could pick. Raises ValueError."""
+    locked = next((version for source, version in root.locked_versions.items() if source.endswith("/azurerm")), None)
+    text = requested or locked
+    try:
+        version = Version(text) if text else _newest_allowed(root)
+    except InvalidVersion:
+        raise ValueError(f"{text!r} is not a version") from None
+    if requested and len(version.release) == 1:
+        version = Version(f"{version}.999")
+    if not OLDEST <= version < UNKNOWN_FROM:
+        raise ValueError(f"azurerm {text or version} is not supported")
+    return Dialect(version)
+
+
+def _newest_allowed(root: RootModule) -> Version:
+    requirement = root.requirement("azurerm")
+    constraint = requirement.get("version") if isinstance(requirement, dict) else requirement
+    clauses = [clause.replace(" ", "") for clause in constraint.split(",")] if isinstance(constraint, str) else []
+    try:
+        allowed = SpecifierSet(",".join(map(_as_specifier, clauses)))
+        named = {Version(clause.lstrip("<>=!~v")) for clause in clauses}
+    except (InvalidSpecifier, InvalidVersion):
+        raise ValueError(f"the constraint {constraint!r} cannot be read") from None
+    # Whatever is newest lies at a version that the constraint names, or just under one, or at the end of a major.
+    just_under = {Version(f"{v.major}.{v.minor - 1}.999") for v in named if v.minor}
+    candidates = named | just_under | {Version(f"{major}.999") for major in range(1, UNKNOWN_FROM.major)}
+    newest = max(allowed.filter(candidates), default=None)
+    if newest is None:
+        raise ValueError(f"no version meets the constraint {constraint!r}")
+    return newest
+
+
+def _as_specifier(clause: str) -> str:
+    if clause.startswith("~>"):
+        return f"~={clause[2:]}" if "." in clause else f"~={clause[2:]}.0"
+    return clause if clause.startswith(("<", ">", "!")) else f"=={clause.lstrip('=')}"

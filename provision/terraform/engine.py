@@ -1,0 +1,163 @@
+"""Finds `terraform` or `tofu`, and makes a plan with it. Nothing here can apply."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.model.problems import BadInput, Failure, Problem
+from provision.terraform.root import RootModule
+
+_VERSION_FILES = {".opentofu-version": "tofu", ".terraform-version": "terraform"}
+_ASDF_NAMES = {"opentofu": "tofu", "terraform": "terraform"}
+# What `init` cures, in the words of either engine.
+_NEEDS_INIT = ("terraform init", "tofu init", "Required plugins are not installed", "initialization required")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    severity: str
+    summary: str
+    detail: str = ""
+    place: str = ""
+
+
+@dataclass(frozen=True)
+class PlanRun:
+    """`document` holds secrets. It can be there for a failed plan, and then may be incomplete."""
+
+    document: dict[str, Any] | None
+    succeeded: bool
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+
+def wanted_engine(folder: Path, root: RootModule) -> tuple[str, str] | None:
+    """The engine that a folder asks for, and the file that says so."""
+    for directory in (folder.resolve(), *folder.resolve().parents):
+        for name, engine in _VERSION_FILES.items():
+            if (directory / name).is_file():
+                return engine, name
+        if (asdf := directory / ".tool-versions").is_file():
+            tools = {line.split()[0] for line in asdf.read_text(errors="replace").splitlines() if line.strip()}
+            if len(named := tools & _ASDF_NAMES.keys()) == 1:
+                return _ASDF_NAMES[named.pop()], asdf.name
+        if (directory / ".git").exists():
+            break
+    if root.locked_versions:
+        return "tofu" if any("opentofu" in source for source in root.locked_versions) else "terraform", "the lock file"
+    return next((("tofu", name) for name in root.source_files if ".tofu" in name), None)
+
+
+def find_engine(folder: Path, root: RootModule, requested: str | None) -> "Engine":
+    wanted = (requested, "--engine") if requested else wanted_engine(folder, root)
+    for name in [wanted[0]] if wanted else ["terraform", "tofu"]:
+        if path := shutil.which(name):
+            return Engine(Path(path).absolute(), folder)
+    cause = f"{wanted[1]} asks for {wanted[0]}, which" if wanted else "Neither terraform nor tofu"
+    cause += " is not on the PATH." if wanted else " is on the PATH."
+    problem = Problem("no-engine", "Terraform", cause, "Install it, or name a program with --engine.")
+    raise BadInput(problem) if requested else Failure(problem)
+
+
+@dataclass(frozen=True)
+class Engine:
+    program: Path
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.program.stem
+
+    def is_initialised(self) -> bool:
+        return (self.folder / os.environ.get("TF_DATA_DIR", ".terraform")).is_dir()
+
+    def init(self) -> None:
+        result = self._run("init", "-input=false", "-no-color")
+        if result.returncode:
+            cause = f"`{self.name} init` failed:\n{result.stderr.strip()}"
+            raise Failure(
+                Problem("init-failed", str(self.folder), cause, f"Get `{self.name} init` to work there first.")
+            )
+
+    def plan(self, arguments: Sequence[str]) -> PlanRun:
+        with _private_file() as plan_file:
+            # Ours come last, so that nothing passed through can take the lock or keep the plan.
+            result = self._run(
+                "plan", *arguments, "-json", "-no-color", "-input=false", "-lock=false", f"-out={plan_file}"
+            )
+            diagnostics = tuple(_diagnostics(result.stdout))
+            # 2 is what -detailed-exitcode gives for a plan that is not empty.
+            succeeded = result.returncode in (0, 2) and not any(d.severity == "error" for d in diagnostics)
+            if not succeeded and not diagnostics:
+                diagnostics = (
+                    Diagnostic("error", f"{self.name} plan exited with {result.returncode}", result.stderr.strip()),
+                )
+            saved = plan_file.exists() and plan_file.stat().st_size > 0
+            shown = self.show(plan_file) if saved or succeeded else PlanRun(None, False)
+        return PlanRun(
+            shown.document, succeeded and shown.succeeded, diagnostics + (shown.diagnostics if succeeded else ())
+        )
+
+    def show(self, plan_file: Path) -> PlanRun:
+        result = self._run("show", "-json", "-no-color", str(plan_file.absolute()))
+        # A CI wrapper may print lines of its own around the document.
+        document = next((entry for entry in _json_lines(result.stdout) if "format_version" in entry), None)
+        if document is None:
+            return PlanRun(None, False, (Diagnostic("error", f"{self.name} show failed", result.stderr.strip()),))
+        return PlanRun(document, not document.get("errored"))
+
+    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        try:
+            return subprocess.run(
+                [self.program, *arguments],
+                cwd=self.folder,
+                env={**os.environ, "TF_IN_AUTOMATION": "1"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            problem = Problem(
+                "no-engine", str(self.program), f"It cannot be run: {error}", "Name another with --engine."
+            )
+            raise Failure(problem) from error
+
+
+def needs_init(run: PlanRun) -> bool:
+    texts = (" ".join(f"{d.summary} {d.detail}".split()) for d in run.diagnostics if d.severity == "error")
+    return any(sign in text for text in texts for sign in _NEEDS_INIT)
+
+
+@contextlib.contextmanager
+def _private_file() -> Iterator[Path]:
+    """A plan holds secrets. On Linux it gets no name on disk, so not even a kill leaves it behind."""
+    if sys.platform == "linux" and Path(f"/proc/{os.getpid()}/fd").is_dir():
+        with tempfile.TemporaryFile() as file:
+            yield Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+    else:
+        with tempfile.TemporaryDirectory(prefix="provision-") as directory:
+            yield Path(directory, "plan")
+
+
+def _json_lines(output: str) -> Iterator[dict[str, Any]]:
+    for line in output.split("\n"):
+        if line.startswith("{"):
+            with contextlib.suppress(ValueError):
+                yield json.loads(line)
+
+
+def _diagnostics(output: str) -> Iterator[Diagnostic]:
+    """Leaves out each one's snippet, which quotes values."""
+    for message in _json_lines(output):
+        if found := message.get("diagnostic"):
+            where = found.get("range")
+            place = f"{where['filename']}:{where['start']['line']}" if where else found.get("address", "")
+            yield Diagnostic(found["severity"], found["summary"], found.get("detail", ""), place)

@@ -1,0 +1,188 @@
+"""Finds which live objects a root module declares already, by reading its code. It never guesses."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from provision.model import ids
+from provision.model.ids import ResourceId
+from provision.terraform.dialects import newest_name
+from provision.terraform.hcl import Block, Expression, Item, Template
+from provision.terraform.providers import Providers
+from provision.terraform.resource import (
+    ACCOUNT,
+    ASSIGNMENT,
+    CREDENTIAL,
+    IDENTITY,
+    KEY,
+    KINDS,
+    POLICY,
+    VAULT,
+    Issuer,
+    Reference,
+    Resource,
+)
+from provision.terraform.root import RootModule
+
+_PROVIDER = "provider"
+# The arguments that say which object a block stands for.
+_IDENTIFYING = {
+    IDENTITY: (_PROVIDER, "resource_group_name", "name"),
+    VAULT: ("name",),
+    KEY: ("key_vault_id", "name"),
+    CREDENTIAL: ("user_assigned_identity_id", "name"),
+    POLICY: ("key_vault_id", "object_id", "application_id"),
+    ASSIGNMENT: ("scope", "principal_id", "role"),
+    ACCOUNT: (_PROVIDER, "metadata.namespace", "metadata.name"),
+}
+_ARM_TYPES = {IDENTITY: ids.IDENTITY, VAULT: ids.VAULT}
+_REFERENCE = re.compile(r"((?:data\.)?[\w-]+\.[\w-]+)\.(\w+)")
+
+Signature = tuple[str | None, ...]
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value that only a plan could tell."""
+
+
+class Matches:
+    def __init__(self, root: RootModule, providers: Providers, resources: Sequence[Resource]) -> None:
+        self._root = root
+        self._providers = providers
+        # Where the root has, or has begun to import, each resource.
+        self.addresses: dict[Resource, str] = {}
+        # A block that may or may not be that resource.
+        self.doubts: dict[Resource, Block] = {}
+        # Every identity, vault and key that the root declares, among the resources or not.
+        self.parents: dict[ResourceId, str] = {}
+        self._exports: dict[str, Mapping[str, str]] = {}
+
+        self._match_imports(resources)
+        for resource_type in _IDENTIFYING:
+            self._match_blocks(resource_type, [r for r in resources if r.type == resource_type])
+
+    def evaluate(self, value: object, depth: int = 0) -> object:
+        """The plain value of a literal, a local or a reference to a known object; else Unknown."""
+        match value:
+            case Reference() | Issuer():
+                return value.value
+            case Expression(text) if text.removeprefix("local.") in self._root.locals and depth < 20:
+                return self.evaluate(self._root.locals[text.removeprefix("local.")][1].value, depth + 1)
+            case Expression(text):
+                found = _REFERENCE.fullmatch(text)
+                return self._exports.get(found[1], {}).get(found[2], Unknown()) if found else Unknown()
+            case Template(parts):
+                texts = [self.evaluate(part, depth) for part in parts]
+                return "".join(map(str, texts)) if all(isinstance(text, str) for text in texts) else Unknown()
+            case list() | tuple():
+                items = [self.evaluate(item, depth) for item in value]
+                return Unknown() if Unknown() in items else items
+            case Mapping():
+                entries = {key: self.evaluate(item, depth) for key, item in value.items()}
+                return Unknown() if Unknown() in entries.values() else entries
+        return value
+
+    def arguments(self, resource_type: str, items: Sequence[Item], prefix: str = "") -> dict[str, object]:
+        """Evaluated, by dotted path and under their newest names. Repeated blocks give a sorted list."""
+        block = Block("", body=items)
+        values = {
+            prefix + newest_name(resource_type, a.name): self.evaluate(a.value) for a in block.attributes.values()
+        }
+        nested: defaultdict[str, list[object]] = defaultdict(list)
+        for inner in block.blocks():
+            for path, value in self.arguments(resource_type, inner.body, f"{prefix}{inner.type}.").items():
+                nested[path].append(value)
+        return values | {
+            path: found[0] if len(found) == 1 else sorted(found, key=str) for path, found in nested.items()
+        }
+
+    def _match_imports(self, resources: Sequence[Resource]) -> None:
+        by_import_id = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
+        for address, block in self._root.imports.items():
+            resource_type, import_id = _type_of(address), self.evaluate(block.get("id"))
+            resource = by_import_id.get((resource_type, comparable_import_id(resource_type, str(import_id))))
+            # An account's ID does not say which cluster it is in.
+            declared = self._root.declarations.get(address)
+            if resource and not (resource_type == ACCOUNT and declared and not self._is_in_cluster(declared)):
+                self._settle(resource, address)
+
+    def _match_blocks(self, resource_type: str, resources: Sequence[Resource]) -> None:
+        settled = set(self.addresses.values())
+        certain: dict[Signature, str] = {}
+        vague: list[tuple[Signature, Block]] = []
+        for address, block in self._root.declarations.items():
+            if _type_of(address) != resource_type or address in settled:
+                continue
+            if block.type == "data" and resource_type != VAULT:
+                continue
+            values = self.arguments(resource_type, block.body) | {_PROVIDER: self._place_of(block)}
+            signature = _signature(resource_type, values)
+            if None in signature or {"count", "for_each"} & values.keys():
+                vague.append((signature, block))
+            elif block.type == "resource" or signature not in certain:
+                certain[signature] = address
+                self._note_parent(address, resource_type, values)
+
+        for resource in resources:
+            if resource in self.addresses:
+                continue
+            place = resource.subscription or "this cluster"
+            wanted = _signature(resource_type, self.arguments(resource_type, resource.body.items) | {_PROVIDER: place})
+            if wanted in certain:
+                self._settle(resource, certain[wanted])
+            elif doubt := next((block for signature, block in vague if _may_be(signature, wanted)), None):
+                self.doubts[resource] = doubt
+
+    def _settle(self, resource: Resource, address: str) -> None:
+        self.addresses[resource] = address
+        self._exports[address] = resource.exports
+        if resource.id:
+            self.parents[resource.id] = address
+
+    def _note_parent(self, address: str, resource_type: str, values: Mapping[str, object]) -> None:
+        subscription, group, name = (values.get(part) for part in (_PROVIDER, "resource_group_name", "name"))
+        if resource_type == KEY and str(values["key_vault_id"]).startswith("/subscriptions/"):
+            parent = ResourceId(tuple(f"{values['key_vault_id']}/keys/{name}".strip("/").split("/")))
+            self._exports[address] = {"resource_versionless_id": str(parent)}
+        elif resource_type in _ARM_TYPES and isinstance(subscription, str) and isinstance(group, str):
+            parent = ResourceId.of_group(subscription, group).resource(_ARM_TYPES[resource_type], str(name))
+            # Unless it turns out to be one of the resources, its principal is known only to be none of theirs.
+            self._exports[address] = {"id": str(parent), "principal_id": f"principal of {address}"}
+        else:
+            return
+        self.parents[parent] = address
+
+    def _place_of(self, block: Block) -> object:
+        if block.labels[0].startswith("kubernetes"):
+            return "this cluster" if self._is_in_cluster(block) else "another cluster"
+        return self._providers.subscription_of(_provider_of(block)) or Unknown()
+
+    def _is_in_cluster(self, block: Block) -> bool:
+        return _provider_of(block) == self._providers.kubernetes
+
+
+def comparable_import_id(resource_type: str, import_id: str) -> str:
+    """A key is the same key at any version."""
+    return (import_id.rsplit("/", 1)[0] if resource_type == KEY else import_id).lower()
+
+
+def _type_of(address: str) -> str:
+    resource_type = address.removeprefix("data.").partition(".")[0]
+    return ACCOUNT if KINDS.get(resource_type) == KINDS[ACCOUNT] else resource_type
+
+
+def _provider_of(block: Block) -> str:
+    provider = block.get("provider")
+    return provider.text if isinstance(provider, Expression) else block.labels[0].partition("_")[0]
+
+
+def _signature(resource_type: str, values: Mapping[str, object]) -> Signature:
+    role = values.get("role_definition_name") or values.get("role_definition_id")
+    found = (role if name == "role" else values.get(name) for name in _IDENTIFYING[resource_type])
+    return tuple(None if isinstance(value, Unknown) else str(value or "").lower() for value in found)
+
+
+def _may_be(vague: Signature, wanted: Signature) -> bool:
+    return all(part in (None, other) for part, other in zip(vague, wanted, strict=True))

@@ -1,0 +1,103 @@
+"""A live object in Terraform's terms, before it has an address."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from provision.model.ids import ResourceId
+from provision.model.problems import Problem
+from provision.model.selection import LeftOut
+from provision.terraform.hcl import Attribute, Block, Item
+
+IDENTITY = "azurerm_user_assigned_identity"
+VAULT = "azurerm_key_vault"
+KEY = "azurerm_key_vault_key"
+CREDENTIAL = "azurerm_federated_identity_credential"
+POLICY = "azurerm_key_vault_access_policy"
+ASSIGNMENT = "azurerm_role_assignment"
+ACCOUNT = "kubernetes_service_account_v1"
+
+# Each type refers only to types before it.
+KINDS = {
+    IDENTITY: "identity",
+    VAULT: "vault",
+    KEY: "key",
+    CREDENTIAL: "credential",
+    POLICY: "access policy",
+    ASSIGNMENT: "role",
+    ACCOUNT: "service account",
+    "kubernetes_service_account": "service account",
+}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An attribute of another object, plus a suffix. Where the root lacks that object, `fallback` is written."""
+
+    target: ResourceId
+    attribute: str
+    fallback: "str | Reference"
+    suffix: str = ""
+
+    @property
+    def value(self) -> str:
+        return self.fallback if isinstance(self.fallback, str) else self.fallback.value
+
+
+@dataclass(frozen=True)
+class Issuer:
+    """The cluster's issuer, which is written once as a local."""
+
+    value: str
+
+
+class Body:
+    """A resource's arguments in the newest provider's spelling."""
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        # Arguments that are left out because they have this value.
+        self.defaults: dict[str, object] = {}
+        # Arguments that Terraform must not compare, each with the reason.
+        self.ignored: dict[str, str] = {}
+
+    def set(self, name: str, value: object) -> None:
+        self.items.append(Attribute(name, value))
+
+    def optional(self, name: str, value: object, default: object = None) -> None:
+        if value == default or (default is None and not value):
+            self.defaults[name] = default
+        else:
+            self.set(name, value)
+
+    def block(self, block_type: str, body: "Body") -> None:
+        self.items.append(Block(block_type, body=body.items))
+
+    def gap(self) -> None:
+        self.items.append(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Resource:
+    type: str
+    name: str  # for people
+    label: str  # to be made valid and unique
+    file: str  # likewise
+    import_id: str
+    subscription: str  # empty for an account
+    body: Body
+    # The ID by which other resources refer to it, and what they can read from it.
+    id: ResourceId | None = None
+    exports: Mapping[str, str] = field(default_factory=dict)
+    protected: bool = False
+    # A data source: the object is looked up and stays its owner's.
+    referenced: bool = False
+    # Why it must not be written. Of no account if the root declares it already.
+    obstacle: Problem | LeftOut | None = None
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.type]
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kind} {self.name}"

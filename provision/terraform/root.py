@@ -1,0 +1,142 @@
+"""What a folder of Terraform already holds. A new folder is an empty root module."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from provision.model.problems import BadInput, Problem
+from provision.terraform.hcl import Attribute, Block, Expression
+from provision.terraform.hcl_reader import parse
+
+MARK = "Written by provision."
+LOCK_FILE = ".terraform.lock.hcl"
+_SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
+
+
+@dataclass(frozen=True)
+class RootModule:
+    blocks: tuple[Block, ...] = ()
+    source_files: tuple[str, ...] = ()
+    # Those that carry MARK.
+    own_files: frozenset[str] = frozenset()
+    # In lower case, and not only Terraform's.
+    names_in_use: frozenset[str] = frozenset()
+    syntax_errors: tuple[str, ...] = ()
+    # By provider source address.
+    locked_versions: dict[str, str] = field(default_factory=dict)
+
+    def of_type(self, block_type: str, *labels: str) -> list[Block]:
+        return [b for b in self.blocks if b.type == block_type and b.labels[: len(labels)] == labels]
+
+    @cached_property
+    def declarations(self) -> dict[str, Block]:
+        """Resources and data sources, by address."""
+        return {
+            ".".join((*(["data"] if block.type == "data" else []), *block.labels)): block
+            for block in self.blocks
+            if block.type in ("resource", "data") and len(block.labels) == 2 and not _is_override(block.file)
+        }
+
+    @cached_property
+    def imports(self) -> dict[str, Block]:
+        """By target address."""
+        targets = ((block.get("to"), block) for block in self.of_type("import"))
+        return {target.text: block for target, block in targets if isinstance(target, Expression)}
+
+    def imports_seen_by(self, engine: str | None) -> list[str]:
+        """Terraform skips .tofu files, and OpenTofu the .tf files that they shadow."""
+
+        def is_read(file: str) -> bool:
+            if engine == "terraform":
+                return ".tofu" not in file
+            return ".tofu" in file or file.replace(".tf", ".tofu") not in self.source_files
+
+        targets = (block.get("to") for block in self.of_type("import") if is_read(block.file))
+        return [target.text for target in targets if isinstance(target, Expression)]
+
+    @cached_property
+    def locals(self) -> dict[str, tuple[Block, Attribute]]:
+        return {name: (block, item) for block in self.of_type("locals") for name, item in block.attributes.items()}
+
+    def settings(self, block_type: str) -> list[Block]:
+        return [inner for block in self.of_type("terraform") for inner in block.blocks(block_type)]
+
+    def requirement(self, provider: str) -> object:
+        entries = (block.get(provider) for block in self.settings("required_providers"))
+        return next(filter(None, entries), None)
+
+    @property
+    def has_backend(self) -> bool:
+        return bool(self.settings("backend") or self.settings("cloud"))
+
+    @property
+    def is_new(self) -> bool:
+        """Also true of a folder in which a killed run wrote only the providers."""
+        return not (self.declarations or self.imports)
+
+
+def default_folder() -> Path:
+    return Path() if any(_source_files(Path())) else Path("terraform")
+
+
+def read_root(folder: Path) -> RootModule:
+    try:
+        return _read(folder)
+    except OSError as error:
+        problem = Problem("unreadable", f"folder {folder}", f"It cannot be read: {error}", "Put that right first.")
+        raise BadInput(problem) from error
+
+
+def _read(folder: Path) -> RootModule:
+    if not folder.is_dir():
+        return RootModule()
+    blocks: list[Block] = []
+    own_files, errors = set(), []
+    paths = list(_source_files(folder))
+    for path in paths:
+        source = path.read_bytes()
+        found, error_line = (_parse_json if path.suffix == ".json" else parse)(source, path.name)
+        blocks += found
+        errors += [f"{path.name}:{error_line}"] if error_line else []
+        if f"# {MARK}".encode() in source:
+            own_files.add(path.name)
+    lock = folder / LOCK_FILE
+    locked = parse(lock.read_bytes(), LOCK_FILE)[0] if lock.is_file() else []
+    return RootModule(
+        blocks=tuple(blocks),
+        source_files=tuple(path.name for path in paths),
+        own_files=frozenset(own_files),
+        names_in_use=frozenset(path.name.lower().replace(".tofu", ".tf") for path in folder.iterdir()),
+        syntax_errors=tuple(errors),
+        locked_versions={block.labels[0]: str(block.get("version")) for block in locked if block.labels},
+    )
+
+
+def _source_files(folder: Path) -> Iterator[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return (
+        path for path in paths if path.name.endswith(_SUFFIXES) and not path.name.startswith(".") and path.is_file()
+    )
+
+
+def _is_override(file: str) -> bool:
+    return f"_{file.split('.')[0]}".endswith("_override")
+
+
+def _parse_json(source: bytes, file: str) -> tuple[list[Block], int | None]:
+    """Reads import blocks in full, and of any other block only its type."""
+    try:
+        document = json.loads(source)
+    except ValueError as error:
+        return [], getattr(error, "lineno", 1)
+    if not isinstance(document, dict):
+        return [], 1
+    imports = document.pop("import", [])
+    blocks = [Block(block_type, file=file, line=1) for block_type in document]
+    for entry in imports if isinstance(imports, list) else [imports]:
+        if isinstance(entry, dict):
+            body = [Attribute(name, Expression(str(value)) if name == "to" else value) for name, value in entry.items()]
+            blocks.append(Block("import", body=body, file=file, line=1))
+    return blocks, None

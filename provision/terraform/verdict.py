@@ -1,0 +1,128 @@
+"""Judges a plan: does it hold imports only? Pure, and it lets no sensitive value out."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from provision.terraform.differences import Difference, Secrets, differences
+from provision.terraform.engine import Diagnostic, PlanRun
+from provision.terraform.resource import KEY, KINDS, VAULT
+
+HARMLESS = ("import", "unchanged")
+_ACTIONS = {("create",): "create", ("update",): "update", ("delete",): "destroy", ("forget",): "forget"}
+_PREVENTED = re.compile(r"Resource (?:instance )?(.+?) has (?:lifecycle\.)?prevent_destroy set")
+_INDEX = re.compile(r'\[(?:"(?:[^"\\]|\\.)*"|[^\]]*)\]')
+_LITERAL_INDEX = re.compile(r'\[\s*(\d+|"(?:[^"\\$]|\\.)*")\s*\]')
+
+
+@dataclass(frozen=True)
+class ResourceVerdict:
+    address: str
+    # import, unchanged, create, update, replace, destroy, forget, import-ignored or missing
+    action: str
+    importing: bool = False
+    differences: tuple[Difference, ...] = ()
+    fails: bool = False
+
+    @property
+    def type(self) -> str:
+        parts = _INDEX.sub("", self.address).split(".")
+        return parts[-2] if len(parts) > 1 else ""
+
+    @property
+    def ours(self) -> bool:
+        return self.type in KINDS
+
+    @property
+    def loses_secrets(self) -> bool:
+        return self.type in (VAULT, KEY) and self.action in ("replace", "destroy")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    resources: tuple[ResourceVerdict, ...]
+    plan_succeeded: bool
+    diagnostics: tuple[Diagnostic, ...]
+    engine_version: str | None
+
+    @property
+    def ok(self) -> bool:
+        return self.plan_succeeded and not any(resource.fails for resource in self.resources)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """As Terraform counts: a replacement is one to add and one to destroy."""
+        actions = [resource.action for resource in self.resources]
+        return {
+            "import": sum(resource.importing for resource in self.resources),
+            "add": actions.count("create") + actions.count("replace"),
+            "change": actions.count("update"),
+            "destroy": actions.count("destroy") + actions.count("replace"),
+        }
+
+
+def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, exit_status_known: bool = True) -> Verdict:
+    document = run.document or {}
+    secrets = Secrets(document)
+    found = {
+        verdict.address: verdict
+        for change in document.get("resource_changes") or ()
+        if change.get("mode") == "managed" and (verdict := _resource(change, secrets))
+    }
+    # Terraform 1.5 leaves a resource out of the plan when prevent_destroy stops it.
+    for diagnostic in run.diagnostics:
+        if prevented := _PREVENTED.search(" ".join(diagnostic.detail.split())):
+            found.setdefault(prevented[1], ResourceVerdict(prevented[1], "destroy"))
+    if run.succeeded:
+        if not exit_status_known:
+            for address in _addresses_in_state(
+                document.get("prior_state", {}).get("values", {}).get("root_module", {})
+            ):
+                if (missing := ResourceVerdict(address, "missing")).ours:
+                    found.setdefault(address, missing)
+        for address in _ignored_imports(imports, found):
+            found[address] = ResourceVerdict(address, "import-ignored")
+
+    def fails(verdict: ResourceVerdict) -> bool:
+        return verdict.action not in HARMLESS and (verdict.ours or strict or verdict.action == "import-ignored")
+
+    diagnostics = (
+        replace(d, summary=secrets.scrub(d.summary), detail=secrets.scrub(d.detail)) for d in run.diagnostics
+    )
+    return Verdict(
+        resources=tuple(replace(verdict, fails=fails(verdict)) for verdict in found.values()),
+        plan_succeeded=run.succeeded,
+        diagnostics=tuple(dict.fromkeys(diagnostics)),
+        engine_version=document.get("terraform_version"),
+    )
+
+
+def _resource(entry: Mapping[str, Any], secrets: Secrets) -> ResourceVerdict:
+    change = entry["change"]
+    importing, actions = change.get("importing") is not None, tuple(change["actions"])
+    action = ("import" if importing else "unchanged") if actions == ("no-op",) else _ACTIONS.get(actions, "replace")
+    address = entry["address"] + (f" (deposed {entry['deposed']})" if entry.get("deposed") else "")
+    verdict = ResourceVerdict(address, action, importing)
+    if action not in ("update", "replace"):
+        return verdict
+    # Other providers do not mark every secret, so their values are never shown.
+    return replace(verdict, differences=differences(change, secrets, show_values=verdict.ours))
+
+
+def _addresses_in_state(module: Mapping[str, Any]) -> Iterator[str]:
+    yield from (resource["address"] for resource in module.get("resources", ()) if resource.get("mode") == "managed")
+    for child in module.get("child_modules", ()):
+        yield from _addresses_in_state(child)
+
+
+def _ignored_imports(imports: Iterable[str], found: Mapping[str, ResourceVerdict]) -> list[str]:
+    """An import was heeded if its target is being imported or is in the state already."""
+    heeded = {address for address, verdict in found.items() if verdict.action != "create"}
+    ignored = []
+    for written in imports:
+        target = _LITERAL_INDEX.sub(r"[\1]", written)
+        # A computed key cannot be compared, and a `for_each` may rightly be empty.
+        if "[" not in _LITERAL_INDEX.sub("", target) and target not in heeded:
+            ignored.append(target)
+    return ignored

@@ -21,7 +21,8 @@ class Hosts:
         lock = threading.Lock()
         self._vaults = VaultService(tenant, lock)
         self._fixed: dict[str, Service] = {
-            tenant.cloud.login: EntraService(tenant),
+            # Clients of other clouds ask the public one whether their authority is genuine.
+            **dict.fromkeys((tenant.cloud.login, CLOUDS["public"].login), EntraService(tenant)),
             tenant.cloud.arm: ArmService(tenant, lock),
             CI_HOST: CiService(tenant),
         }

@@ -34,7 +34,7 @@ def test_the_environment_holds_nothing_of_a_real_account(sb):
 
 
 @pytest.mark.parametrize("cloud", ["usgovernment", "china"])
-def test_another_cloud_has_only_its_own_hosts(sb, caller, cloud):
+def test_another_cloud_is_not_reached_through_the_public_one(sb, caller, cloud):
     sb.reset(cloud)
     vault = sb.add_vault("civic-kv", "civic", rbac=True)
     sb.add_key(vault, "sops")
@@ -43,6 +43,8 @@ def test_another_cloud_has_only_its_own_hosts(sb, caller, cloud):
     assert reader.keys(vault).get_key("sops").name == "sops"
     with pytest.raises(requests.exceptions.ProxyError):
         requests.get("https://management.azure.com/")
+    public = requests.get(f"https://login.microsoftonline.com/{sb.tenant_id}/v2.0/.well-known/openid-configuration")
+    assert public.json()["error_codes"] == [90002]
 
 
 def test_a_fault_strikes_as_often_as_asked_and_before_any_effect(sb, group, owner):

@@ -41,7 +41,8 @@ class EntraService:
     def answer(self, request: HttpRequest) -> Response:
         route, parameters = routes.find(request)
         authority = parameters["authority"]
-        if authority.lower() not in (self._tenant.id, "common", "organizations"):
+        at_home = request.host == self._tenant.cloud.login and authority.lower() == self._tenant.id
+        if not at_home and authority.lower() not in ("common", "organizations"):
             raise aadsts(90002, f"Tenant '{authority}' not found.")
         return route.handler(Call(self._tenant, request, authority))
 
@@ -53,7 +54,7 @@ def openid_configuration(call: Call) -> Response:
 
 @routes.on("GET", "/{authority}/discovery/instance")
 def discover_instance(call: Call) -> Response:
-    host = call.request.host
+    host = call.tenant.cloud.login
     asked = urlsplit(call.request.query.get("authorization_endpoint", "")).path.strip("/").partition("/")[0]
     return Response.json(
         {

@@ -1,6 +1,6 @@
 # Sourced by the other scripts, from the project's root: puts the installed tools first.
 # shellcheck shell=bash
-PATH="$PWD/.venv/bin:$PWD/.tools/current/bin:$PATH"
+PATH="$PWD/.venv/bin:$PWD/.tools/current/bin:$PWD/.tools/az/only:$PATH"
 if [[ -f .tools/current/terraformrc ]]; then
   export TF_CLI_CONFIG_FILE="$PWD/.tools/current/terraformrc"
 fi

@@ -92,17 +92,19 @@ class Bootstrap:
 
     def _read_again(self, targets: tuple[Target, ...], waiter: Waiter) -> Reading:
         """Reads can lag behind writes, and Terraform must be written from what Azure stored."""
-        written = {change.subject.lower() for change in self.journal.done if change.action is not Action.RECOVER}
-        recovered = {change.step for change in self.journal.done if change.action is Action.RECOVER}
+        written = {change.step for change in self.journal.done}
 
         def attempt() -> Reading | NotYet:
             reading = self._plan(Survey(self._site), targets)
             for change in reading.plan.writes.values():
-                if change.subject.lower() in written or change.step in recovered:
+                if change.step in written:
                     return NotYet(f"{change.subject} to show in a fresh read")
             return reading
 
-        return waiter.until("the changes", attempt)
+        try:
+            return waiter.until("the changes", attempt)
+        except Failure as failure:
+            raise Failure(*self.journal.failed.values(), *failure.problems) from failure
 
     def _conclude(self, reading: Reading, waiter: Waiter) -> Outcome:
         plan, estate = reading.plan, reading.estate

@@ -64,6 +64,8 @@ def tools(home: Path, kubeconfig: Path) -> dict[str, str]:
         "CHECKPOINT_DISABLE": "1",
         "KUBECACHEDIR": str(home / "kube"),
         "KUBECONFIG": str(kubeconfig),
+        # Terraform's kubernetes provider reads this one instead.
+        "KUBE_CONFIG_PATH": str(kubeconfig),
         "SOPS_DISABLE_VERSION_CHECK": "true",
     }
 

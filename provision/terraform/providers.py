@@ -169,8 +169,9 @@ class Providers:
         ]
 
     def _kubeconfig_sign_in(self) -> list[Item]:
-        comment = "`az aks get-credentials` writes this context. KUBE_CONFIG_PATH names another file."
-        return [Attribute("config_paths", ["~/.kube/config"], comment), Attribute("config_context", self._context)]
+        comment = "`az aks get-credentials` writes this context. Where the file is missing, KUBE_CONFIG_PATH names one."
+        path = Expression('fileexists(pathexpand("~/.kube/config")) ? "~/.kube/config" : null')
+        return [Attribute("config_path", path, comment), Attribute("config_context", self._context)]
 
     @property
     def _context(self) -> str:

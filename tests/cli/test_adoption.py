@@ -1,0 +1,179 @@
+"""What exists is taken as found, and changed only by adding what the chain needs."""
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.shell import ACCOUNT, CLIENT_ID, CLUSTER, SOPS, SUBJECT, TENANT_ID, key_permissions, roles_of
+
+
+def test_a_dry_run_shows_before_and_after_and_changes_nothing(founding, shell):
+    vault, identity = founding.vault("civic-argocd"), founding.identity("argocd")
+    vault.policies[-1]["permissions"]["keys"] = ["get"]
+    founding.kube.add_account("argocd", "aks-argocd")
+
+    text = shell.run("provision", "bootstrap", *SOPS, "--dry-run").stdout
+
+    assert text.startswith(
+        f"Acting as application {founding.owner.client_id} (client secret from AZURE_CLIENT_SECRET) in "
+    )
+    assert "Plan: 1 to create, 3 to adopt, 2 to update" in text
+    assert "key permissions: get -> get, Decrypt" in text
+    assert f"client ID: (not set) -> {identity.client_id}" in text
+    assert (founding.writes, list(shell.folder.iterdir())) == ([], [])
+
+
+def test_a_policy_gains_decrypt_and_a_compound_one_does_not_count(founding, shell):
+    vault, identity = founding.vault("civic-argocd"), founding.identity("argocd")
+    vault.policies[-1]["permissions"] = {"keys": ["get"], "secrets": ["list"]}
+    founding.add_policy(vault, identity.principal_id, keys=["decrypt"], application_id=identity.client_id)
+    founding.add_key(vault, "payments")
+
+    result = shell.bootstrap(*SOPS)
+
+    assert vault.policies[4]["permissions"] == {"keys": ["get", "Decrypt"], "secrets": ["list"]}
+    assert result.warning_codes == ["policy-covers-all-keys"]
+    assert "payments" in result.stderr
+    shell.assert_imports_only(6)
+
+
+def test_a_credential_is_found_by_issuer_and_subject(founding, shell):
+    founding.add_credential(founding.identity("argocd"), "hand-picked", founding.cluster("civic-aks").issuer, SUBJECT)
+
+    result = shell.bootstrap(*SOPS, "--credential", "other-name")
+
+    assert result.actions["credential"] == "adopt"
+    assert list(founding.identity("argocd").credentials) == ["hand-picked"]
+
+
+def test_an_issuer_without_its_slash_is_a_near_miss_and_is_left(founding, shell):
+    identity = founding.identity("argocd")
+    founding.add_credential(identity, "old", founding.cluster("civic-aks").issuer.rstrip("/"), SUBJECT)
+
+    assert "old differs only by a trailing slash" in shell.bootstrap(*SOPS).stderr
+    assert len(identity.credentials) == 2
+
+
+@pytest.mark.parametrize("link", ["annotation", "credential"])
+def test_without_identity_the_one_in_use_is_adopted(empty, shell, link):
+    identity = empty.add_identity("hand-made", "elsewhere")
+    if link == "annotation":
+        empty.kube.add_account("argocd", "aks-argocd", {CLIENT_ID: identity.client_id})
+    else:
+        empty.add_credential(identity, "trust", empty.cluster("civic-aks").issuer, SUBJECT)
+
+    result = shell.bootstrap(*CLUSTER, *ACCOUNT)
+
+    assert result.json["workloads"][0] | {"identity": identity.id, "vault": None} == result.json["workloads"][0]
+    assert result.actions["service account"] == ("adopt" if link == "annotation" else "create")
+    shell.assert_imports_only(3)
+
+
+def test_a_bare_vault_name_is_found_in_another_group(empty, shell):
+    vault = empty.add_vault("civic-argocd", "security", tags={"owner": "security"})
+
+    result = shell.bootstrap(*SOPS, "--operator", "me", "--tag", "team=x", "--rbac")
+
+    assert (result.json["workloads"][0]["vault"], vault.tags) == (vault.id, {"owner": "security"})
+    assert result.warning_codes == ["rbac-ignored"]
+
+
+@pytest.mark.parametrize(("level", "action", "imports"), [("vault", "adopt", 6), ("group", "unchanged", 5)])
+def test_a_role_that_allows_decrypting_is_enough(empty, shell, level, action, imports):
+    identity, vault = empty.add_identity("argocd", "civic"), empty.add_vault("civic-argocd", "civic", rbac=True)
+    scope = vault.id.upper() if level == "vault" else empty.add_group("civic").id
+    custom = empty.add_role_definition("SOPS", data_actions=["Microsoft.KeyVault/vaults/keys/*"])
+    empty.add_role_assignment(identity.principal_id, custom.guid, scope)
+    empty.add_role_assignment(empty.owner.object_id, "Key Vault Administrator", empty.add_group("civic").id)
+
+    result = shell.bootstrap(*SOPS, "--operator", "me")
+
+    assert (result.actions["role"], result.actions["operator"]) == (action, "unchanged")
+    assert roles_of(empty, identity.principal_id) == [("SOPS", scope)]
+    shell.assert_imports_only(imports)
+
+
+def test_nobody_but_its_creator_becomes_operator_of_a_vault(empty, shell, shell_of):
+    shell.bootstrap(*SOPS)
+    colleague = shell_of(("Owner", empty.add_group("civic").id))
+    empty.requests.clear()
+
+    colleague.bootstrap(*SOPS)
+
+    assert (empty.writes, key_permissions(empty.vault("civic-argocd"), colleague.principal.object_id)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("marks", "manager", "file"),
+    [
+        ({"annotations": {"meta.helm.sh/release-name": "argocd"}}, "Helm", "aks-argocd.values.yaml"),
+        ({"labels": {"kustomize.toolkit.fluxcd.io/name": "flux-system"}}, "Flux", "aks-argocd.yaml"),
+    ],
+)
+def test_an_account_with_another_owner_is_patched_and_kept_in_git(founding, shell, marks, manager, file):
+    before = founding.kube.add_account("argocd", "aks-argocd", **marks)["metadata"]
+
+    result = shell.bootstrap(*SOPS)
+
+    wiring = {CLIENT_ID: founding.identity("argocd").client_id, TENANT_ID: founding.tenant_id}
+    after = founding.kube.account("argocd", "aks-argocd")["metadata"]
+    assert (after["annotations"], after.get("labels")) == (before.get("annotations", {}) | wiring, before.get("labels"))
+    assert result.json["left_out"] == [
+        {"kind": "service account", "name": "argocd/aks-argocd", "reason": f"{manager} owns it"}
+    ]
+    kept = YAML().load(shell.files()[f"gitops/argocd/{file}"])
+    assert kept["serviceAccount" if manager == "Helm" else "metadata"]["annotations"] == wiring
+    assert "kubernetes" not in shell.files()["identity-argocd.tf"]
+
+
+def test_a_block_that_has_gone_stale_is_reported_and_left(founding, shell):
+    shell.bootstrap(*SOPS)
+    files = shell.files()
+    founding.vault("civic-argocd").tags["team"] = "platform"
+    founding.add_key(
+        founding.vault("civic-argocd"), "sops-key", ops=["encrypt", "decrypt"], expires="2099-01-01T00:00:00Z"
+    )
+
+    result = shell.bootstrap(*SOPS)
+
+    assert [warning["subject"] for warning in result.json["warnings"]] == [
+        "vault-civic-argocd.tf:3",
+        "vault-civic-argocd.tf:17",
+    ]
+    assert result.commands("stale") == ['tags = { team = "platform" }', 'expiration_date = "2099-01-01T00:00:00Z"']
+    assert shell.files() == files
+
+
+def test_a_block_whose_name_was_made_a_variable_is_not_declared_twice(founding, shell):
+    shell.bootstrap(*SOPS)
+    (shell.folder / "terraform/imports.tf").unlink()
+    shell.edit("vault-civic-argocd.tf", '"civic-argocd"', "var.vault")
+    files = shell.files()
+
+    result = shell.bootstrap(*SOPS, status=1)
+
+    assert set(result.codes) == {"withheld"}
+    assert "azurerm_key_vault.civic_argocd at vault-civic-argocd.tf:3 may be the same object" in result.stderr
+    assert shell.files() == files
+
+
+def test_the_run_closes_with_what_is_left_to_do(founding, shell):
+    steps = {step["code"]: step for step in shell.bootstrap(*SOPS).json["next_steps"]}
+
+    assert list(steps) == ["pod-label", "sops", "ci-access", "terraform"]
+    assert steps["terraform"]["commands"] == ["provision verify terraform", "terraform -chdir=terraform apply"]
+    (shell.folder / "secret.yaml").write_text("kind: Secret\nstringData:\n  a: b\n")
+    assert "kind: Secret\nstringData:\n    a: ENC[" in shell.paste(steps["sops"]["commands"][0]).stdout
+    shell.run("kubectl", "-n", "argocd", "create", "deployment", "repo-server", "--image=none")
+    shell.paste(steps["pod-label"]["commands"][0].replace("NAME", "repo-server"))
+    deployment = founding.kube.request("GET", "/apis/apps/v1/namespaces/argocd/deployments/repo-server")
+    assert deployment["spec"]["template"]["metadata"]["labels"]["azure.workload.identity/use"] == "true"
+
+
+def test_kube_context_must_lead_to_the_cluster(founding, shell):
+    founding.add_cluster("other", "civic")
+
+    assert shell.bootstrap(*SOPS, "--kube-context", "other", status=1).codes == ["wrong-cluster"]
+    assert "Did you mean civic-aks?" in shell.bootstrap(*SOPS, "--kube-context", "civic", status=2).stderr
+    assert founding.writes == []
+    shell.bootstrap(*SOPS, "--kube-context", "civic-aks")
+    assert founding.kube.account("argocd", "aks-argocd")

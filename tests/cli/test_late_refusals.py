@@ -1,0 +1,164 @@
+"""What the caller could not have seen coming: Azure's refusal is explained, with what was done so far."""
+
+import signal
+from itertools import pairwise
+
+import pytest
+
+from tests.shell import CLIENT_ID, SOPS, key_permissions
+
+
+@pytest.fixture
+def contributor(azure, shell_of):
+    return shell_of(("Contributor", azure.add_group("civic").id))
+
+
+def vault_puts(azure):
+    return [request for request in azure.writes if request.path.endswith("/vaults/civic-argocd")]
+
+
+def test_a_vault_name_taken_elsewhere(empty, contributor):
+    empty.reserve_vault_name("civic-argocd")
+
+    result = contributor.bootstrap(*SOPS, status=1)
+
+    assert result.codes == ["name-taken"]
+    assert "unique worldwide" in result.stderr
+    assert "Done so far, and kept:" in result.stderr
+    assert "identity" in [change["kind"] for change in result.json["applied"]]
+    assert (len(vault_puts(empty)), contributor.files()) == (1, {})
+
+
+def test_a_soft_deleted_vault(founding, contributor):
+    key_url = founding.vault("civic-argocd").keys["sops-key"].url
+    founding.soft_delete_vault(founding.vault("civic-argocd"))
+
+    result = contributor.bootstrap(*SOPS, status=1)
+
+    assert (result.codes, len(vault_puts(founding))) == (["soft-deleted"], 1)
+    recovered = contributor.bootstrap(*SOPS, "--recover", status=1)
+    assert (recovered.codes, recovered.json["workloads"][0]["key_url"]) == (["withheld"], key_url)
+    assert key_permissions(founding.vault("civic-argocd"), contributor.principal.object_id) == []
+
+
+@pytest.mark.parametrize("answer", [(409, "Conflict"), (400, "BadRequest"), (409, "ConflictError")])
+def test_a_soft_deleted_key(founding, contributor, answer):
+    founding.quirks.arm_key_over_deleted = answer
+    key_url = founding.vault("civic-argocd").keys["sops-key"].url
+    founding.soft_delete_key(founding.vault("civic-argocd"), "sops-key")
+
+    assert contributor.bootstrap(*SOPS, status=1).codes == ["soft-deleted"]
+    assert "--operator me" in contributor.bootstrap(*SOPS, "--recover", status=1).stderr
+    assert contributor.bootstrap(*SOPS, "--recover", "--operator", "me").json["workloads"][0]["key_url"] == key_url
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "code"),
+    [
+        (lambda azure: azure.deny_by_policy("Microsoft.KeyVault/vaults"), "policy-denied"),
+        (lambda azure: azure.unregister_provider("Microsoft.KeyVault"), "not-registered"),
+    ],
+)
+def test_governance_is_explained_and_not_retried(empty, shell, obstacle, code):
+    obstacle(empty)
+
+    assert shell.bootstrap(*SOPS, status=1).codes == [code]
+    assert len(vault_puts(empty)) == 1
+    assert not any("/register" in request.path for request in empty.requests)
+
+
+def test_a_condition_forbids_the_role(empty, shell):
+    empty.fail("PUT", "/roleAssignments/", 403, "AuthorizationFailed", times=None)
+
+    result = shell.bootstrap(*SOPS, "--rbac", status=1)
+
+    assert result.codes == ["not-allowed"] * 2
+    assert "--defer-grants" in result.stderr
+
+
+def test_a_firewall_is_not_waited_out(founding, shell):
+    founding.vault("civic-argocd").properties["networkAcls"] = {"defaultAction": "Deny", "bypass": "None"}
+
+    result = shell.bootstrap(*SOPS, status=1)
+
+    assert (result.codes, result.warning_codes) == (["withheld"], ["firewall"])
+    assert "waiting" not in result.stderr
+    shell.assert_imports_only(5)
+
+
+def test_each_wait_says_what_it_is_for(empty, shell):
+    empty.vault_creation_delay, empty.vault_dns_delay, empty.read_lag, empty.propagation_delay = 1, 3, 1, 5
+
+    result = shell.bootstrap(*SOPS, "--rbac")
+
+    for awaited in ("vault civic-argocd to be ready", "to show in a fresh read", "your access to vault civic-argocd"):
+        assert awaited in result.stderr
+    assert len(result.json["resources"]) == 6
+
+
+@pytest.mark.parametrize(
+    ("delay", "codes"), [("vault_creation_delay", ["timeout"]), ("propagation_delay", ["timeout", "withheld"])]
+)
+def test_a_wait_ends_at_the_timeout(empty, shell, delay, codes):
+    setattr(empty, delay, 600)
+
+    result = shell.bootstrap(*SOPS, "--timeout", "3s", status=1)
+
+    assert result.codes == codes
+    assert "The --timeout of 3 s ran out while waiting for" in result.stderr
+
+
+def test_ctrl_c_stops_a_wait_and_says_what_was_done(empty, shell):
+    empty.vault_creation_delay = 600
+    process = shell.start("provision", "bootstrap", *SOPS, "--yes")
+    while "created identity" not in process.stderr.readline():
+        assert process.poll() is None
+
+    process.send_signal(signal.SIGINT)
+
+    _, said = process.communicate(timeout=10)
+    assert process.returncode == 1
+    assert "Interrupted" in said
+    assert "identity argocd" in said.partition("Done so far")[2]
+
+
+def test_independent_writes_overlap_and_those_to_one_vault_do_not(empty, shell):
+    empty.latency = 0.2
+
+    shell.bootstrap(*SOPS, "--operator", "11111111-1111-1111-1111-111111111111")
+
+    assert {request.status for request in empty.writes} <= {200, 201}
+    first = {request.path.rsplit("/", 1)[-1]: request.started for request in reversed(empty.writes)}
+    assert abs(first["argocd"] - first["civic-argocd"]) < 0.2
+    to_vault = sorted(request.started for request in empty.writes if "/vaults/" in request.path)
+    assert all(later - earlier >= 0.2 for earlier, later in pairwise(to_vault))
+
+
+def test_a_vault_that_appears_after_the_plan_is_adopted_and_not_put(empty, shell):
+    def someone_else_creates_it(_):
+        if not empty.vault("civic-argocd"):
+            empty.add_policy(empty.add_vault("civic-argocd", "civic"), "theirs", keys=["get"])
+
+    # The first attempt fails, so the second one looks again.
+    empty.fail("PUT", "/vaults/civic-argocd$", 503, headers={"Retry-After": "2"})
+    empty.after_write = lambda request: (
+        "federatedIdentityCredentials" in request.path and someone_else_creates_it(request)
+    )
+
+    result = shell.bootstrap(*SOPS, status=1)
+
+    vault = empty.vault("civic-argocd")
+    assert [request.status for request in vault_puts(empty)] in ([], [503])
+    assert (key_permissions(vault, "theirs"), key_permissions(vault, empty.owner.object_id)) == (["get"], [])
+    assert result.codes == ["withheld"]
+
+
+def test_an_account_wired_elsewhere_after_the_plan_is_left_alone(founding, shell):
+    founding.kube.add_account("argocd", "aks-argocd")
+    patch = {"metadata": {"annotations": {CLIENT_ID: "theirs"}}}
+    founding.after_write = lambda _: (
+        not founding.kube.request("PATCH", "/api/v1/namespaces/argocd/serviceaccounts/aks-argocd", patch)
+    )
+
+    assert shell.bootstrap(*SOPS, status=1).codes == ["account-wired-elsewhere"]
+    assert founding.kube.account("argocd", "aks-argocd")["metadata"]["annotations"] == {CLIENT_ID: "theirs"}

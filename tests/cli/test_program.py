@@ -1,0 +1,107 @@
+"""The program as a whole: start-up, a real terminal, the demo and the sandbox command."""
+
+import os
+import pty
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.shell import SOPS, SUBJECT
+
+
+def on_a_terminal(shell, *command, answer):
+    ours, theirs = pty.openpty()
+    process = shell.using(TERM="xterm").start(*command, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    try:
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+            if shown.endswith(b"[y/N]: "):
+                os.write(ours, answer.encode())
+    except OSError:  # how Linux says that the other side has closed
+        pass
+    os.close(ours)
+    return process.wait(), shown.decode()
+
+
+def test_help_loads_no_sdk(shell):
+    for command in ("bootstrap", "verify", "demo", "sandbox"):
+        result = shell.run(sys.executable, "-X", "importtime", "-m", "provision", command, "--help")
+
+        loaded = {line.rsplit("|", 1)[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
+        assert "click" in loaded
+        assert not loaded & {"azure", "kubernetes", "rich", "requests", "cryptography", "tree_sitter"}
+        assert "Example" in result.stdout
+
+
+def test_a_wrong_call_still_gives_one_json_document(shell):
+    result = shell.run("provision", "bootstrap", "--json", "--cluster", "x", status=2)
+
+    assert (result.json["schema"], result.json["ok"], result.codes) == (1, False, ["invalid-input"])
+
+
+def test_it_asks_on_a_terminal(founding, shell):
+    status, shown = on_a_terminal(shell.using(NO_COLOR="1"), "provision", "bootstrap", *SOPS, answer="\n")
+    assert (status, founding.writes, shell.files()) == (1, [], {})
+    assert "\x1b[32m" not in shown
+
+    status, shown = on_a_terminal(shell.using(without=("NO_COLOR",)), "provision", "bootstrap", *SOPS, answer="y\n")
+    assert (status, len(founding.writes)) == (0, 3)
+    assert "\x1b[32mcreate" in shown
+
+
+def test_text_from_azure_cannot_drive_the_terminal(founding, shell):
+    founding.add_credential(founding.identity("argocd"), "taken", "https://x/", f"{SUBJECT}\x1b[2J\rall is well")
+
+    result = shell.run("provision", "bootstrap", *SOPS, "--credential", "taken", status=1)
+
+    assert "\\x1b[2J\\rall is well" in result.stderr
+    assert "\x1b" not in result.output
+
+
+def test_the_demo_tells_the_whole_story(shell):
+    started = time.monotonic()
+    result = shell.run("provision", "demo")
+
+    assert time.monotonic() - started < 60
+    assert "Imports only. 6 to import, 0 to add, 0 to change, 0 to destroy." in result.stdout
+    assert "0 writes to Azure or the cluster, 0 files changed." in result.stdout
+    assert "Skipped" not in result.stdout
+    assert list(shell.folder.iterdir()) == []
+
+
+def test_the_demo_runs_without_the_real_tools_and_says_what_it_skipped(shell):
+    result = shell.using(PATH=Path(sys.executable).parent).run("provision", "demo")
+
+    assert "Skipped: the real kube-apiserver" in result.stdout
+    assert "Skipped: the verdict" in result.stdout
+    assert "0 writes to Azure or the cluster, 0 files changed." in result.stdout
+
+
+def test_the_sandbox_runs_a_command_and_exits_as_it_does(shell):
+    inside = shell.using(PATH=f"{Path(sys.executable).parent}", AZURE_CLIENT_SECRET="real", ARM_OIDC_TOKEN="real")
+    script = f'provision bootstrap {" ".join(SOPS)} --dry-run; echo "[$ARM_OIDC_TOKEN]"; exit 7'
+
+    result = inside.run("provision", "sandbox", "--estate", "founding", "--", "/bin/sh", "-c", script, status=7)
+
+    assert "Plan: 3 to create, 4 to adopt" in result.stdout
+    assert result.stdout.endswith("[]\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["sandbox", "--estate", "prod"], 2, "Choose from empty, founding, cluster"),
+        (["verify", "nowhere"], 2, "It holds no Terraform"),
+        (["verify", "--engine", "nothing"], 2, "--engine asks for nothing, which is not on the PATH"),
+        (["verify", "--markdown"], 1, "No plan was made"),
+        (["verify", "--plan", "missing.json"], 2, "No such file"),
+    ],
+)
+def test_wrong_calls(shell, arguments, status, said):
+    (shell.folder / "main.tf").touch()
+
+    assert said in shell.using(PATH=Path(sys.executable).parent).run("provision", *arguments, status=status).output

@@ -1,0 +1,50 @@
+import pytest
+
+from provision.sandbox import ESTATES, Sandbox
+
+pytest.register_assert_rewrite("tests.shell")
+from tests.shell import Shell  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def _running_sandbox():
+    with Sandbox("real") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def azure(_running_sandbox):
+    """A fresh local Azure, with nothing in it."""
+    _running_sandbox.reset()
+    yield _running_sandbox
+    assert _running_sandbox.crashes == []
+    assert _running_sandbox.unknown_routes == []
+
+
+@pytest.fixture
+def empty(azure):
+    ESTATES["empty"].build(azure)
+    return azure
+
+
+@pytest.fixture
+def founding(azure):
+    ESTATES["founding"].build(azure)
+    return azure
+
+
+@pytest.fixture
+def shell(azure, tmp_path):
+    """The subscription's owner, in an empty folder."""
+    return Shell(tmp_path, azure.environment())
+
+
+@pytest.fixture
+def shell_of(azure, tmp_path):
+    """Makes a principal with (role, scope) pairs, in the same folder as `shell`."""
+
+    def make(*roles, **options):
+        principal = azure.add_principal("caller", roles, **options)
+        return Shell(tmp_path, azure.environment(principal), principal)
+
+    return make

@@ -1,0 +1,160 @@
+"""`provision verify` against real plans, good and bad."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.shell import SOPS
+
+KEY = "azurerm_key_vault_key.civic_argocd_sops_key"
+IDENTITY = "azurerm_user_assigned_identity.argocd"
+LOCATION = '  location            = "westus2"\n'
+
+
+@pytest.fixture
+def root(founding, shell):
+    shell.bootstrap(*SOPS)
+    founding.requests.clear()
+    (shell.folder / "tmp").mkdir()
+    return shell.using(TMPDIR=shell.folder / "tmp")
+
+
+def verdicts(result):
+    return {resource["address"]: resource for resource in result.json["resources"]}
+
+
+def add(shell, text):
+    (shell.folder / "terraform/extra.tf").write_text(text)
+
+
+def test_it_inits_plans_and_leaves_nothing(founding, root):
+    files = root.files()
+
+    result = root.run("provision", "verify", "terraform")
+
+    assert "Imports only. 6 to import, 0 to add, 0 to change, 0 to destroy." in result.stdout
+    assert f"import     {KEY}" in result.stdout
+    assert (root.files(), root.files("tmp"), founding.writes) == (files, {}, [])
+
+    root.terraform("apply", "-auto-approve")
+    after = root.verify("--strict", "--", "-detailed-exitcode")
+    assert {resource["action"] for resource in after.json["resources"]} == {"unchanged"}
+
+
+def test_it_follows_the_version_file_and_then_the_lock_file(root):
+    (root.folder / ".opentofu-version").write_text("1.11.5\n")
+    assert root.verify().json["engine"] == "tofu"
+
+    (root.folder / ".opentofu-version").unlink()
+    result = root.verify()
+    assert (result.json["engine"], result.json["engine_version"]) == ("tofu", "1.11.5")
+
+
+def test_it_names_each_differing_attribute(root):
+    root.edit("identity-argocd.tf", '"Verify", "Sign"]', '"Verify", "Sign", "Purge"]')
+    root.edit("identity-argocd.tf", LOCATION, LOCATION + '  tags = { "a|b" = "<img src=x> `@team`" }\n')
+
+    found = verdicts(root.verify(status=1))
+    comment = root.run("provision", "verify", "--markdown", status=1).stdout
+
+    assert [(d["attribute"], d["after"]) for d in found[IDENTITY]["differences"]] == [
+        ('tags["a|b"]', "<img src=x> `@team`")
+    ]
+    (difference,) = found["azurerm_key_vault_access_policy.argocd_on_civic_argocd"]["differences"]
+    assert (difference["attribute"], difference["after"][-1]) == ("key_permissions", "Purge")
+    assert comment.startswith("### ❌ Not imports only.\n")
+    assert f'| **update** | `{IDENTITY}` | `` tags["a\\|b"]: null -> "<img src=x> `@team`" `` |' in comment
+
+
+@pytest.mark.parametrize("protected", [True, False])
+def test_it_shouts_at_the_loss_of_a_key(root, protected):
+    root.edit("vault-civic-argocd.tf", "2048", "4096")
+    if not protected:
+        root.edit("vault-civic-argocd.tf", "prevent_destroy = true", "prevent_destroy = false")
+
+    result = root.run("provision", "verify", status=1)
+
+    assert f"DO NOT APPLY: {KEY} would be DESTROYED" in result.stdout
+    assert "key_size: 2048 -> 4096 (forces replacement)" in result.stdout
+    assert ("The plan failed." in result.stdout) == protected
+
+
+def test_other_changes_fail_only_when_strict_and_a_new_provider_is_installed(root):
+    root.terraform("init")
+    add(root, 'resource "random_pet" "other" {}\n')
+
+    assert verdicts(root.verify())["random_pet.other"]["fails"] is False
+    assert verdicts(root.verify("--strict", status=1))["random_pet.other"]["fails"] is True
+
+
+def test_a_failed_plan_fails_with_terraforms_reason(founding, root):
+    founding.vault("civic-argocd").properties["publicNetworkAccess"] = "Disabled"
+
+    result = root.verify(status=1)
+
+    assert result.json["plan_succeeded"] is False
+    assert "ForbiddenByConnection" in json.dumps(result.json["diagnostics"])
+
+
+def test_an_import_that_the_plan_ignored_fails(root):
+    found = verdicts(root.verify("--", f"-target={IDENTITY}", status=1))
+
+    assert (found[IDENTITY]["action"], found[KEY]["action"]) == ("import", "import-ignored")
+
+
+def test_no_sensitive_value_is_shown(founding, root):
+    founding.identity("argocd").tags["old name"] = "live-canary"
+    add(root, 'variable "secret" {\n  sensitive = true\n}\n')
+    root.edit("identity-argocd.tf", LOCATION, LOCATION + "  tags = { token = var.secret }\n")
+
+    for style in ("--json", "--markdown", "--strict"):
+        result = root.run("provision", "verify", style, "--", "-var=secret=new-canary", status=1)
+
+        assert "tags.token" in result.stdout
+        assert "canary" not in result.output
+
+
+def test_it_takes_no_lock(root):
+    root.terraform("init")
+    holder = root.start("terraform", "-chdir=terraform", "apply", stdin=-1)
+    try:
+        while "Do you want to perform" not in holder.stdout.readline():
+            assert holder.poll() is None
+        assert "lock" in root.terraform("plan", status=1).stderr
+
+        assert root.verify().json["counts"]["import"] == 6
+    finally:
+        holder.communicate("no\n")
+
+
+def test_a_kill_leaves_no_plan_file(founding, root):
+    root.terraform("init")
+    process = root.start("provision", "verify", start_new_session=True)
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+
+    def is_showing():
+        try:
+            return any(b"\0show\0" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in children.read_text().split())
+        except OSError:
+            return False
+
+    while not is_showing():
+        assert process.poll() is None
+        time.sleep(0.01)
+    os.killpg(process.pid, 9)
+    process.communicate()
+
+    assert root.files("tmp") == {}
+
+
+def test_it_judges_a_plan_made_elsewhere(root):
+    root.terraform("init")
+    root.terraform("plan", "-out=saved")
+    shown = root.run("terraform", "-chdir=terraform", "show", "-json", "saved").stdout
+    (root.folder / "plan.json").write_text(shown, encoding="utf-16")
+
+    for plan in ("terraform/saved", "plan.json"):
+        assert root.verify("--plan", plan).json["counts"] == {"import": 6, "add": 0, "change": 0, "destroy": 0}

@@ -59,6 +59,12 @@ class Shell:
         kept = {name: value for name, value in self.environment.items() if not name.startswith(tuple(without))}
         return replace(self, environment=kept | {name: str(value) for name, value in variables.items()})
 
+    def with_tools(self, name):
+        """Another set of `scripts/tools`: its providers, and its Terraform if it has one."""
+        tools = Path(__file__).parent.parent / ".tools" / name
+        assert tools.is_dir(), f"`scripts/tools {name}` installs what this test needs"
+        return self.using(PATH=f"{tools}/bin:{self.environment['PATH']}", TF_CLI_CONFIG_FILE=tools / "terraformrc")
+
     def start(self, *command, **options):
         program = shutil.which(command[0], path=self.environment["PATH"])
         assert program, f"{command[0]} is not on the PATH; scripts/test installs it"

@@ -201,7 +201,7 @@ def _azurerm_block(dialect: Dialect, subscription: str, alias: str | None) -> Bl
     keep = Block(
         "key_vault",
         body=[Attribute("purge_soft_delete_on_destroy", False), Attribute("purge_soft_deleted_keys_on_destroy", False)],
-        comment="A purged key takes every secret that was encrypted with it along.",
+        comment="Once a key is purged, nothing that was encrypted with it can be read again.",
     )
     why = "Everything here exists already, so no right to register resource providers is needed."
     body: list[Item] = [

@@ -42,4 +42,5 @@ def read_saved_plan(path: Path, engine: Callable[[], Engine]) -> PlanRun:
 def _is_change(entry: object) -> bool:
     if not isinstance(entry, dict) or not isinstance(entry.get("change"), dict):
         return False
-    return {"address", "mode"} <= entry.keys() and isinstance(entry["change"].get("actions"), list)
+    named = isinstance(entry.get("address"), str) and entry.get("mode") in ("managed", "data")
+    return named and isinstance(entry["change"].get("actions"), list)

@@ -68,7 +68,7 @@ def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, exit_status_kno
     found = {
         verdict.address: verdict
         for change in document.get("resource_changes") or ()
-        if change.get("mode") == "managed" and (verdict := _resource(change, secrets))
+        if change.get("mode") != "data" and (verdict := _resource(change, secrets))
     }
     # Terraform 1.5 leaves a resource out of the plan when prevent_destroy stops it.
     for diagnostic in run.diagnostics:

@@ -158,3 +158,19 @@ def test_it_judges_a_plan_made_elsewhere(root):
 
     for plan in ("terraform/saved", "plan.json"):
         assert root.verify("--plan", plan).json["counts"] == {"import": 6, "add": 0, "change": 0, "destroy": 0}
+
+
+def test_terraform_1_5_hides_a_lost_key_and_an_ignored_import(founding, shell):
+    old = shell.with_tools("oldest")
+    old.bootstrap(*SOPS, "--azurerm-version", "3.62.1")
+    assert old.verify().json["engine_version"] == "1.5.7"
+
+    add(old, 'resource "terraform_data" "x" {\n  count = 1\n}\nimport {\n  to = terraform_data.x[1]\n  id = "x"\n}\n')
+    assert verdicts(old.verify(status=1))["terraform_data.x[1]"]["action"] == "import-ignored"
+
+    add(old, "")
+    old.edit("vault-civic-argocd.tf", "2048", "4096")
+    assert verdicts(old.verify(status=1))[KEY]["loses_secrets"] is True
+
+    old.terraform("plan", "-out=saved", status=1)
+    assert verdicts(old.verify("--plan", "terraform/saved", status=1))[KEY]["fails"] is True

@@ -55,7 +55,8 @@ def _plan_existing(draft: Draft, account: Account, wiring: dict[str, str]) -> No
             cause = f"It is wired to another identity: client ID {account.client_id} ({whose})."
             keep = "Leave --identity out to keep that one, or pass" if other else "Pass"
             next_step = (
-                f"{keep} --rebind to move it to {draft.target.identity.name}; its pods then lose the old access."
+                f"{keep} --rebind to move it to identity {draft.target.identity.name}; "
+                "its pods then lose the old access."
             )
         else:
             cause = f"It names tenant {before['tenant ID']}, and the identity is in {wiring['tenant ID']}."

@@ -36,7 +36,9 @@ def plan_vault(draft: Draft, wanted: ResourceId) -> bool:
             step = CreateVault(wanted, estate.cluster.location, workload.rbac, workload.purge_protection, tags)
             after = with_tags(_settings(wanted, step.rbac, step.purge_protection) | {"location": step.location}, tags)
             note = (
-                "purge protection cannot be turned off later (--no-purge-protection)" if step.purge_protection else ""
+                "purge protection can never be turned off; --no-purge-protection leaves it out"
+                if step.purge_protection
+                else ""
             )
             draft.add(wanted, Change(Action.CREATE, "vault", wanted.name, after=after, note=note, step=step))
         case Vault() as vault if vault.tenant_id.lower() != estate.caller.tenant_id.lower():

@@ -7,11 +7,12 @@ from provision.azure.keys import Keys
 from provision.azure.roles import Roles
 from provision.azure.sign_in import SignIn
 from provision.azure.vaults import Vaults
+from provision.model.progress import Progress
 
 
 class Azure:
-    def __init__(self, sign_in: SignIn) -> None:
-        connection = Connection(sign_in)
+    def __init__(self, sign_in: SignIn, progress: Progress, timeout: float) -> None:
+        connection = Connection(sign_in, progress, timeout)
         self.sign_in = sign_in
         self.clusters = Clusters(connection)
         self.identities = Identities(connection)

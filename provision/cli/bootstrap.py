@@ -35,9 +35,6 @@ Example:
 )
 @options.output_options
 @options.connection_options
-@click.option(
-    "--timeout", type=options.Duration(), default="10m", show_default=True, help="When to stop waiting for Azure."
-)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @options.json_option
 def bootstrap(
@@ -54,7 +51,6 @@ def bootstrap(
     rebind: bool,
     recover: bool,
     defer_grants: bool,
-    timeout: float,
     yes: bool,
     as_json: bool,
     **rest: Any,
@@ -102,4 +98,4 @@ def bootstrap(
 
         from provision.cli.bootstrap_run import BootstrapRun
 
-        BootstrapRun(report, shared, spec, yes=yes).run(timeout)
+        BootstrapRun(report, shared, spec, yes=yes).run()

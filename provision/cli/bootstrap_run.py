@@ -16,7 +16,7 @@ from provision.model.estate import Estate
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.spec import Spec, Target
 from provision.reconcile.bootstrap import Bootstrap
-from provision.reconcile.plan import Change, Plan
+from provision.reconcile.plan import Action, Change, Plan
 from provision.reconcile.select import select_targets
 
 
@@ -29,11 +29,11 @@ class BootstrapRun:
         self._destination = shared.destination()
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
 
-    def run(self, timeout: float) -> None:
+    def run(self) -> None:
         report = self._report
         folder_problems = self._destination.problems()
         report.problems += folder_problems
-        bootstrap = Bootstrap(connect(report, self._shared), self._spec, report.activity, timeout)
+        bootstrap = Bootstrap(connect(report, self._shared), self._spec, report.activity, self._shared.timeout)
         report.epilogue = lambda: self._say_what_was_done(bootstrap.journal.done)
         with report.activity.working("Reading Azure and the cluster"):
             reading = bootstrap.read()
@@ -58,12 +58,12 @@ class BootstrapRun:
 
         report.problems += outcome.problems
         if outcome.finished:
-            handover = self._prepare(outcome.estate, outcome.finished)
+            handover = self._prepare(outcome.estate, outcome.finished, bootstrap.journal.done)
             hand_over(report, handover, self._destination, dry_run=False)
             if not (bootstrap.journal.done or handover.files or report.problems):
                 report.screen.heading("Nothing to do: everything is in place.")
             show_next_steps(report, self._spec, outcome, handover)
-            show_terraform_steps(report, handover, self._destination, entra=outcome.estate.cluster.entra)
+            show_terraform_steps(report, handover, self._destination, outcome.estate)
 
     def _show(self, plan: Plan) -> None:
         with self._report.activity.paused():
@@ -95,11 +95,12 @@ class BootstrapRun:
             raise Failure(Problem("not-approved", "plan", "It was not approved."))
         return True
 
-    def _prepare(self, estate: Estate, targets: Sequence[Target]) -> Handover:
+    def _prepare(self, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()) -> Handover:
         wiring = {
             target.workload.account: identity for target in targets if (identity := estate.identity(target.identity))
         }
-        return prepare(estate, select_targets(estate, targets), self._destination, wiring)
+        created = {change.subject for change in done if change.action is Action.CREATE}
+        return prepare(estate, select_targets(estate, targets), self._destination, wiring, created)
 
     def _say_what_was_done(self, done: Sequence[Change]) -> None:
         report = self._report

@@ -37,5 +37,9 @@ def connect(report: Report, shared: Shared) -> Site:
     }
     with report.activity.working(f"Connecting to {shared.cluster}"):
         return open_site(
-            Azure(sign_in), caller, cluster, connect=not shared.no_cluster, kube_context=shared.kube_context
+            Azure(sign_in, report.activity, shared.timeout),
+            caller,
+            cluster,
+            connect=not shared.no_cluster,
+            kube_context=shared.kube_context,
         )

@@ -55,6 +55,9 @@ connection_options = _all_of(
     ),
     click.option("--kube-context", metavar="NAME", help="Reach the cluster through this kubeconfig context."),
     click.option("--no-cluster", is_flag=True, help="Never connect to the cluster; write the account as a manifest."),
+    click.option(
+        "--timeout", type=Duration(), default="10m", show_default=True, help="When to stop waiting for Azure."
+    ),
 )
 
 output_options = _all_of(
@@ -94,6 +97,7 @@ class Shared:
     auth: str
     kube_context: str | None
     no_cluster: bool
+    timeout: float
     out: Path | None
     account_owner: str | None
     gitops_out: Path | None

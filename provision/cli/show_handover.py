@@ -11,7 +11,8 @@ from provision.handover.destination import Destination
 from provision.handover.files import create_files, remove_partial_files
 from provision.handover.prepare import Handover
 from provision.model.commands import command
-from provision.terraform.engine import wanted_engine
+from provision.model.estate import Estate
+from provision.terraform.engine import sign_in_advice, wanted_engine
 from provision.terraform.resource import ACCOUNT
 
 
@@ -56,7 +57,7 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
     report.warn(handover.warnings)
 
 
-def show_terraform_steps(report: Report, handover: Handover, destination: Destination, *, entra: bool) -> None:
+def show_terraform_steps(report: Report, handover: Handover, destination: Destination, estate: Estate) -> None:
     if not handover.placements:
         return
     folder = destination.terraform
@@ -65,11 +66,19 @@ def show_terraform_steps(report: Report, handover: Handover, destination: Destin
     if not handover.root.has_backend:
         advice = "Add a backend for the state, check that the plan is imports only, then apply it."
     if any(placement.resource.type == ACCOUNT for placement in handover.placements):
-        advice += (
-            " Terraform needs kubelogin on the PATH." if entra else " Terraform uses the cluster's kubeconfig context."
-        )
+        advice += f" {_how_terraform_reaches(estate, destination)}"
+    advice = f"{advice} {sign_in_advice()}".strip()
     chdir = [] if folder == Path() else [f"-chdir={folder}"]
     show_step(
         report,
         NextStep("terraform", advice, (command("provision", "verify", folder), command(engine, *chdir, "apply"))),
     )
+
+
+def _how_terraform_reaches(estate: Estate, destination: Destination) -> str:
+    if not (estate.cluster.entra and estate.api_server):
+        return "Terraform looks for the cluster's context in ~/.kube/config, and not in KUBECONFIG."
+    route = (
+        f", and a route to {estate.api_server.host}: it does not use your context" if destination.kube_context else ""
+    )
+    return f"Terraform needs kubelogin on the PATH{route}."

@@ -18,7 +18,7 @@ from provision.terraform.verdict import HARMLESS, ResourceVerdict, Verdict
 _REMARKS = {
     "create": "it would be created; if it exists already, it needs an import block",
     "import-ignored": "the plan did not use its import block: check the address, instance key included",
-    "missing": "it is in the state but not in the plan, which happens when a plan fails on it",
+    "missing": "it is in the state but not in the plan, which was narrowed or failed on it",
     "forget": "it would be dropped from the state",
 }
 # GitHub refuses a comment of more than 65,536 characters.
@@ -33,9 +33,14 @@ def document(verdict: Verdict, engine: str | None, folder: Path) -> dict[str, An
         "engine_version": verdict.engine_version,
         "plan_succeeded": verdict.plan_succeeded,
         "counts": verdict.counts,
-        "resources": [{**asdict(resource), "loses_secrets": resource.loses_secrets} for resource in verdict.resources],
+        "resources": list(map(_resource_document, verdict.resources)),
         "diagnostics": list(map(asdict, verdict.diagnostics)),
     }
+
+
+def _resource_document(resource: ResourceVerdict) -> dict[str, Any]:
+    fields = {name: value for name, value in asdict(resource).items() if name != "holds"}
+    return fields | {"loses_secrets": resource.loses_secrets}
 
 
 def show(screen: Screen, verdict: Verdict, engine: str | None, source: Path) -> None:
@@ -75,7 +80,13 @@ def print_markdown(verdict: Verdict, engine: str | None, folder: Path) -> None:
             lines.append(f"| {action} | {_code(resource.address, in_table=True)} | {details} |")
         lines += ["", *([f"And {len(rows) - _MOST_ROWS} more.", ""] if len(rows) > _MOST_ROWS else [])]
     for diagnostic in verdict.diagnostics[:_MOST_ROWS]:
-        lines += _fenced(f"{diagnostic.severity}: {diagnostic.summary}\n{diagnostic.place}\n{diagnostic.detail}")
+        text = f"{diagnostic.summary}\n{diagnostic.detail}"
+        if diagnostic.address:
+            text = (
+                f"about {diagnostic.address}\nA provider's words can quote secrets: "
+                "run `provision verify` to read them."
+            )
+        lines += _fenced(f"{diagnostic.severity}: {text}\n{diagnostic.place}")
     click.echo("\n".join(lines).rstrip().encode())
 
 
@@ -101,7 +112,8 @@ def _losses(verdict: Verdict) -> list[ResourceVerdict]:
 
 
 def _what_is_lost(loss: ResourceVerdict) -> str:
-    return f"would be DESTROYED. Whatever is encrypted with this {KINDS[loss.type]} could never be decrypted again."
+    what = "the vault in this group" if loss.holds else f"this {KINDS[loss.type]}"
+    return f"would be DESTROYED. Whatever is encrypted with {what} could never be decrypted again."
 
 
 def _headline(verdict: Verdict) -> str:

@@ -57,7 +57,7 @@ def verify(
     keeps no plan file and shows no sensitive value. DIR is this folder if it holds Terraform, else ./terraform."""
     from provision.cli import show_verdict
     from provision.model.problems import BadInput, Problem
-    from provision.terraform.engine import find_engine
+    from provision.terraform.engine import find_engine, sign_in_advice
     from provision.terraform.root import default_folder, read_root
     from provision.terraform.saved_plan import read_saved_plan
     from provision.terraform.verdict import judge
@@ -80,7 +80,9 @@ def verify(
         else:
             program = find_engine(where, root, engine)
             name, run = program.name, _plan(report, program, passed_on)
-        verdict = judge(run, root.imports_seen_by(name), strict=strict, exit_status_known=plan_file is None)
+        verdict = judge(run, root.imports_seen_by(name), strict=strict)
+        if name and not run.succeeded and (advice := sign_in_advice()):
+            report.warn([Problem("sign-in", "sign-in", advice)])
         report.found_fault = not verdict.ok
         report.document |= show_verdict.document(verdict, name, where)
         if markdown:

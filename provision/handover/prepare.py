@@ -1,21 +1,22 @@
 """Decides every file that a set of live objects needs. It reads the folders and writes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provision.gitops.account_file import account_file, account_path
 from provision.handover.destination import Destination
 from provision.handover.exclusions import apply_exclusions, matches
+from provision.model.commands import command
 from provision.model.estate import Estate
 from provision.model.ids import AccountName
 from provision.model.objects import Account, Identity
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut, Selection
 from provision.terraform.bind import Placement, bind
+from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
-from provision.terraform.providers import ClusterAccess
-from provision.terraform.resource import ACCOUNT
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, POLICY
 from provision.terraform.root import RootModule
 
 
@@ -32,16 +33,25 @@ class Handover:
 
 
 def prepare(
-    estate: Estate, selection: Selection, destination: Destination, wiring: Mapping[AccountName, Identity]
+    estate: Estate,
+    selection: Selection,
+    destination: Destination,
+    wiring: Mapping[AccountName, Identity],
+    created: Collection[str] = (),
 ) -> Handover:
-    """`wiring` names the accounts that get a file in git where Terraform does not own them."""
+    """`wiring` names the accounts that get a file in git where Terraform does not own them, and `created` the
+    subjects of what this run has made."""
     root, dialect = destination.read()
     selection, excluded = apply_exclusions(selection, destination.exclude)
     referenced = {vault for vault in selection.vaults if matches(destination.reference, vault.name, vault)}
-    accounts = {str(name): account for name, account in selection.accounts.items()}
+    reasons = {str(name): _why_not_terraform(found, root, destination) for name, found in selection.accounts.items()}
+    # An account that was not read is described all the same, to learn whether the root has it already.
+    for name in wiring:
+        if name not in estate.accounts and not matches(destination.exclude, name):
+            selection.accounts[name], reasons[str(name)] = Account(name), "the cluster was not read"
     resources = []
     for resource in describe(estate, selection, referenced):
-        reason = _why_not_terraform(accounts[resource.name], root, destination) if resource.type == ACCOUNT else None
+        reason = reasons[resource.name] if resource.type == ACCOUNT else None
         resources.append(
             replace(resource, obstacle=LeftOut(resource.kind, resource.name, reason)) if reason else resource
         )
@@ -49,6 +59,10 @@ def prepare(
 
     files = {destination.terraform / name: text for name, text in binding.files.items()}
     warnings, in_git = list(binding.warnings), {}
+    for placement in binding.placements:
+        remade = placement.resource.type in (POLICY, ASSIGNMENT) and placement.resource.subject in created
+        if remade and not placement.new and placement.address not in root.imports:
+            warnings.append(_under_old_id(placement))
     in_terraform = {p.resource.name for p in binding.placements if p.resource.type == ACCOUNT}
     for name, account in selection.accounts.items():
         if str(name) in in_terraform and (manager := account.manager):
@@ -64,6 +78,16 @@ def prepare(
             cause = f"It does not name the client ID of identity {identity.id.name}."
             warnings.append(Problem("stale", str(path), cause, f"Set the annotation to {identity.client_id}."))
     return Handover(root, files, binding.placements, in_git, excluded + binding.left_out, binding.problems, warnings)
+
+
+def _under_old_id(placement: Placement) -> Problem:
+    """A grant's ID holds a principal or a GUID, so one that is made again is not the one in the state."""
+    cause = f"It was made again, and the state may hold {placement.address} under its old ID; an apply would then fail."
+    lines = (
+        command("terraform", "state", "rm", placement.address),
+        command("terraform", "import", placement.address, placement.resource.import_id),
+    )
+    return Problem("stale", placement.resource.subject, cause, "In the Terraform folder, run:", lines)
 
 
 def _why_not_terraform(account: Account, root: RootModule, destination: Destination) -> str | None:

@@ -41,9 +41,7 @@ class Kube:
         configuration.tls_server_name = endpoint.tls_server_name
         configuration.connection_pool_maxsize = 32
         self._api = ApiClient(configuration)
-        if endpoint.client_certificate:
-            context = _tls_context(*endpoint.client_certificate, endpoint)
-            self._api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
+        self._api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = _tls_context(endpoint)
 
     def issuer(self) -> str | None:
         document = self._read("/.well-known/openid-configuration")
@@ -133,10 +131,18 @@ def _account(body: Mapping[str, Any]) -> Account:
     )
 
 
-def _tls_context(certificate: bytes, key: bytes, endpoint: Endpoint) -> ssl.SSLContext:
-    """OpenSSL loads a client certificate from paths only; pipes keep the key off the disk."""
+def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=endpoint.server.ca_certificate or None)
     context.check_hostname = endpoint.verify_tls
+    # Python 3.13 refuses a CA without key identifiers, which kubectl accepts and older clusters have.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if endpoint.client_certificate:
+        _load_from_memory(context, *endpoint.client_certificate)
+    return context
+
+
+def _load_from_memory(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    """OpenSSL loads a client certificate from paths only; pipes keep the key off the disk."""
     readers = []
     try:
         for content in (certificate, key):
@@ -148,4 +154,3 @@ def _tls_context(certificate: bytes, key: bytes, endpoint: Endpoint) -> ssl.SSLC
     finally:
         for reader in readers:
             os.close(reader)
-    return context

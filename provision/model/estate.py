@@ -93,6 +93,10 @@ class Estate:
         readable = (seen for seen in self.identities.values() if isinstance(seen, Identity))
         return next((identity for identity in readable if identity.client_id.lower() == client_id.lower()), None)
 
+    def assignment(self, principal_id: str, role_guid: str, scope: ResourceId) -> RoleAssignment | None:
+        held = self.assignments_at(scope, principal_id)
+        return next((found for found in held if found.scope == scope and found.role_guid == role_guid), None)
+
     def assignments_at(self, scope: ResourceId, principal_id: str) -> list[RoleAssignment]:
         """The principal's known assignments that apply at a scope, the narrowest first."""
         found = {

@@ -10,6 +10,7 @@ from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Key, Principal, Vault
 from provision.model.problems import Failure, Problem
+from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 from provision.model.spec import Spec, Target
 from provision.reconcile.apply import Journal, apply
@@ -21,7 +22,7 @@ from provision.reconcile.resolve import resolve
 from provision.reconcile.site import Site
 from provision.reconcile.steps import AddPolicy, AssignRole, right_for
 from provision.reconcile.survey import Survey
-from provision.reconcile.waiting import NotYet, Progress, Waiter
+from provision.reconcile.waiting import NotYet, Waiter
 from provision.reconcile.writer import Writer
 
 # Enough to recover a vault, then a key inside it, then do the rest, with one to spare for another writer.
@@ -135,6 +136,8 @@ class Bootstrap:
         """Whether the key is closed to the caller only because a grant or a DNS name is still on its way."""
         caller = estate.caller.principal
         granted = all(may(estate, caller.object_id, operation, key.id) is Answer.YES for operation in access.PLAN_KEY)
+        grants = (change.step for change in self.journal.done if isinstance(change.step, AddPolicy | AssignRole))
+        granted = granted or any(step.grantee == caller and _place_of(step) == vault.id for step in grants)
         if key.sealed is None or not granted:
             return False
         if key.sealed.obstacle == "unreachable":
@@ -149,6 +152,10 @@ class Bootstrap:
         if latest.sealed and latest.sealed.obstacle == "permission":
             return NotYet(f"your access to vault {vault.id.name} to take effect", latest.sealed.message)
         return latest
+
+
+def _place_of(grant: AddPolicy | AssignRole) -> ResourceId:
+    return grant.vault if isinstance(grant, AddPolicy) else grant.scope
 
 
 def _came_undone(change: Change) -> Problem:

@@ -69,10 +69,10 @@ def _observe_vault(survey: Survey, target: Target) -> list[ResourceId]:
     if target.vault is None:
         return []
     vault = survey.vault(target.vault)
-    if isinstance(vault, Vault) and not vault.rbac:
-        together(partial(survey.key, vault, target.workload.key), partial(survey.key_names, vault.id))
-        return []
     if isinstance(vault, Vault):
+        together(partial(survey.key, vault, target.workload.key), partial(survey.key_names, vault.id))
+        if not vault.rbac:
+            return []
         key = survey.key(vault, target.workload.key)
         scope = key.id if isinstance(key, Key) else vault.id
     elif vault == Absent() and target.workload.rbac:

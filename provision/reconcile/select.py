@@ -32,14 +32,13 @@ def select_targets(estate: Estate, targets: Iterable[Target]) -> Selection:
 
 
 def _assignments(estate: Estate, target: Target, identity: Identity) -> list[RoleAssignment]:
-    found = [
-        assignment
-        for grant in target.roles
-        for assignment in estate.assignments_at(grant.scope, identity.principal_id)
-        if assignment.scope == grant.scope and assignment.role_guid == grant.role.guid
-    ]
+    principal = identity.principal_id
+    found = [estate.assignment(principal, grant.role.guid, grant.scope) for grant in target.roles]
     vault = estate.vault(target.vault) if target.vault else None
     if vault and vault.rbac and target.key:
-        granting = access.granting_assignments(estate, identity.principal_id, access.DECRYPT, target.key)
-        found += [assignment for assignment in granting[:1] if vault.id.contains(assignment.scope)]
-    return found
+        granting = access.granting_assignments(estate, principal, access.DECRYPT, target.key)
+        if not granting:  # it may be there with a condition
+            found.append(estate.assignment(principal, access.CRYPTO_USER.guid, target.key))
+        elif vault.id.contains(granting[0].scope):
+            found.append(granting[0])
+    return list(filter(None, found))

@@ -2,22 +2,16 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from provision.model.problems import Failure, Problem
+from provision.model.progress import Progress
 
 T = TypeVar("T")
 
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 5.0
-
-
-class Progress(Protocol):
-    def waiting(self, what: str) -> AbstractContextManager[None]: ...
-
-    def done(self, what: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -29,7 +23,7 @@ class NotYet:
 
 class Waiter:
     def __init__(self, timeout: float, progress: Progress) -> None:
-        self.progress = progress
+        self._progress = progress
         self._timeout = timeout
         self._deadline = time.monotonic() + timeout
 
@@ -39,7 +33,7 @@ class Waiter:
         outcome = attempt()
         while isinstance(outcome, NotYet):
             awaited = outcome.awaited
-            with self.progress.waiting(awaited):
+            with self._progress.waiting(awaited):
                 while isinstance(outcome, NotYet) and outcome.awaited == awaited:
                     left = self._deadline - time.monotonic()
                     if left <= outcome.at_least:

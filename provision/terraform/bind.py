@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
+from provision.terraform.cluster import ClusterAccess
 from provision.terraform.dialects import Dialect
 from provision.terraform.hcl import Attribute, Block, Commented, Expression, Item, Template, render_file
 from provision.terraform.labels import Names
 from provision.terraform.match import Matches
-from provision.terraform.providers import ClusterAccess, Providers
+from provision.terraform.providers import Providers
 from provision.terraform.resource import KEY, Issuer, Reference, Resource
 from provision.terraform.root import MARK, RootModule
 from provision.terraform.stale import stale_blocks
@@ -41,7 +42,7 @@ class Binding:
 def bind(resources: Sequence[Resource], root: RootModule, dialect: Dialect, access: ClusterAccess) -> Binding:
     providers = Providers(root, dialect, access)
     matches = Matches(root, providers, resources)
-    binding = Binding(warnings=[*providers.stale_locals(), *stale_blocks(root, matches, dialect)])
+    binding = Binding(warnings=[*providers.cluster.stale(), *stale_blocks(root, matches, dialect)])
     addresses = _address_new(resources, root, matches, binding)
     parents = matches.parents | {resource.id: address for resource, address in addresses.items() if resource.id}
 
@@ -141,7 +142,7 @@ def _block(
                 expression = Expression(f"{parents[target]}.{attribute}")
                 return Template((expression, suffix)) if suffix else expression
             case Issuer(url):
-                return providers.issuer(url)
+                return providers.cluster.issuer(url)
             case dict():
                 return {key: resolve(item) for key, item in value.items()}
         return value

@@ -26,7 +26,7 @@ class Difference:
 
 
 class Secrets:
-    """The values of a plan's sensitive variables. Terraform does not mark them where a provider read them back."""
+    """The values that a plan marks as sensitive anywhere. They are not marked where a provider read them back."""
 
     def __init__(self, plan: Mapping[str, Any]) -> None:
         declared = plan.get("configuration", {}).get("root_module", {}).get("variables", {})
@@ -35,7 +35,13 @@ class Secrets:
             for name, entry in plan.get("variables", {}).items()
             if declared.get(name, {}).get("sensitive")
         )
-        texts = {text for value in values for text in _strings(value) if len(text) >= _SHORTEST_SECRET}
+        marked = [(resource.get("values"), resource.get("sensitive_values")) for resource in resources_in_state(plan)]
+        for entry in plan.get("resource_changes") or ():
+            marked += [
+                (entry["change"].get(side), entry["change"].get(f"{side}_sensitive")) for side in ("before", "after")
+            ]
+        found = [*values, *(value for tree, marks in marked for value in _marked_values(tree, marks))]
+        texts = {text for value in found for text in _strings(value) if len(text) >= _SHORTEST_SECRET}
         self._texts = sorted(texts, key=len, reverse=True)
 
     def appear_in(self, value: Any) -> bool:
@@ -98,6 +104,23 @@ def _leaves(
     for step in steps:
         inner_marks = tuple(_at(mark, step) for mark in marks)
         yield from _leaves((*path, step), _at(before, step), _at(after, step), _at(unknown, step), inner_marks)
+
+
+def resources_in_state(plan: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Those that the plan imports or looks up are among them."""
+    modules = [plan.get("prior_state", {}).get("values", {}).get("root_module", {})]
+    while modules:
+        module = modules.pop()
+        yield from module.get("resources", ())
+        modules += module.get("child_modules", ())
+
+
+def _marked_values(tree: Any, marks: Any) -> Iterator[Any]:
+    if marks is True:
+        yield tree
+    elif isinstance(marks, dict | list):
+        for step in marks if isinstance(marks, dict) else range(len(marks)):
+            yield from _marked_values(_at(tree, step), marks[step])
 
 
 def _at(tree: Any, step: str | int) -> Any:

@@ -27,6 +27,8 @@ class Diagnostic:
     summary: str
     detail: str = ""
     place: str = ""
+    # Set where a provider is speaking, which may quote any value that it was given.
+    address: str = ""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,13 @@ class Engine:
             raise Failure(problem) from error
 
 
+def sign_in_advice() -> str:
+    """Empty unless the engine would sign in as somebody else than provision does."""
+    if os.environ.get("AZURE_CLIENT_ID") and not os.environ.get("ARM_CLIENT_ID"):
+        return "Terraform ignores AZURE_* variables and would use the Azure CLI: set the matching ARM_* ones."
+    return ""
+
+
 def needs_init(run: PlanRun) -> bool:
     texts = (" ".join(f"{d.summary} {d.detail}".split()) for d in run.diagnostics if d.severity == "error")
     return any(sign in text for text in texts for sign in _NEEDS_INIT)
@@ -160,4 +169,6 @@ def _diagnostics(output: str) -> Iterator[Diagnostic]:
         if found := message.get("diagnostic"):
             where = found.get("range")
             place = f"{where['filename']}:{where['start']['line']}" if where else found.get("address", "")
-            yield Diagnostic(found["severity"], found["summary"], found.get("detail", ""), place)
+            yield Diagnostic(
+                found["severity"], found["summary"], found.get("detail", ""), place, found.get("address", "")
+            )

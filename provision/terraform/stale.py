@@ -7,22 +7,25 @@ from provision.model.problems import Problem
 from provision.terraform.dialects import Dialect, newest_name
 from provision.terraform.hcl import Block, Expression, render_inline
 from provision.terraform.match import Matches, Unknown, comparable_import_id
-from provision.terraform.resource import CREDENTIAL, IDENTITY, Resource
+from provision.terraform.resource import ASSIGNMENT, CREDENTIAL, IDENTITY, KEY, Resource
 from provision.terraform.root import RootModule
 
 # Terraform normalises these, or takes them from the import ID, so Azure's spelling of the day does not matter.
 _ANY_CASE = {(IDENTITY, "name"), (IDENTITY, "resource_group_name"), (CREDENTIAL, "user_assigned_identity_id")}
-_NEVER_COMPARED = {(CREDENTIAL, "resource_group_name"), ("azurerm_role_assignment", "principal_type")}
+_NEVER_COMPARED = {(CREDENTIAL, "resource_group_name"), (ASSIGNMENT, "principal_type")}
+_REPLACES_KEY = ("name", "key_vault_id", "key_type", "key_size", "curve", "expiration_date", "release_policy")
 
 
 def stale_blocks(root: RootModule, matches: Matches, dialect: Dialect) -> Iterator[Problem]:
     for resource, address in matches.addresses.items():
         block = root.declarations.get(address)
         # An obstacle may mean that the object could be read only in part.
-        if block is None or block.type == "data" or resource.referenced or isinstance(resource.obstacle, Problem):
+        if block is None or block.type == "data" or resource.referenced or resource.obstacle:
             continue
         if lines := tuple(_differences(resource, block, matches, dialect)):
             cause = f"{address} differs from the live {resource.kind}, so the next apply would change that."
+            if resource.type == KEY and any(line.startswith(_REPLACES_KEY) for line in lines):
+                cause = f"{address} differs from the live key in a way that can make Terraform DESTROY and replace it."
             yield Problem("stale", block.place, cause, "To keep what is live, set:", lines)
         importing = root.imports.get(address)
         written = matches.evaluate(importing.get("id")) if importing else None

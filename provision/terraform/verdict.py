@@ -1,15 +1,16 @@
 """Judges a plan: does it hold imports only? Pure, and it lets no sensitive value out."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from provision.terraform.differences import Difference, Secrets, differences
+from provision.terraform.differences import Difference, Secrets, differences, resources_in_state
 from provision.terraform.engine import Diagnostic, PlanRun
 from provision.terraform.resource import KEY, KINDS, VAULT
 
 HARMLESS = ("import", "unchanged")
+_LOSSES = ("replace", "destroy")
 _ACTIONS = {("create",): "create", ("update",): "update", ("delete",): "destroy", ("forget",): "forget"}
 _PREVENTED = re.compile(r"Resource (?:instance )?(.+?) has (?:lifecycle\.)?prevent_destroy set")
 _INDEX = re.compile(r'\[(?:"(?:[^"\\]|\\.)*"|[^\]]*)\]')
@@ -24,6 +25,8 @@ class ResourceVerdict:
     importing: bool = False
     differences: tuple[Difference, ...] = ()
     fails: bool = False
+    # For a resource group: the types of our resources that are in it.
+    holds: tuple[str, ...] = ()
 
     @property
     def type(self) -> str:
@@ -32,11 +35,11 @@ class ResourceVerdict:
 
     @property
     def ours(self) -> bool:
-        return self.type in KINDS
+        return self.type in KINDS or (bool(self.holds) and self.action in _LOSSES)
 
     @property
     def loses_secrets(self) -> bool:
-        return self.type in (VAULT, KEY) and self.action in ("replace", "destroy")
+        return (self.type in (VAULT, KEY) or VAULT in self.holds) and self.action in _LOSSES
 
 
 @dataclass(frozen=True)
@@ -62,25 +65,21 @@ class Verdict:
         }
 
 
-def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, exit_status_known: bool = True) -> Verdict:
+def judge(run: PlanRun, imports: Iterable[str], *, strict: bool) -> Verdict:
     document = run.document or {}
     secrets = Secrets(document)
-    found = {
-        verdict.address: verdict
-        for change in document.get("resource_changes") or ()
-        if change.get("mode") != "data" and (verdict := _resource(change, secrets))
-    }
+    in_state = list(resources_in_state(document))
+    changes = (change for change in document.get("resource_changes") or () if change.get("mode") != "data")
+    found = {verdict.address: verdict for verdict in (_resource(change, secrets, in_state) for change in changes)}
     # Terraform 1.5 leaves a resource out of the plan when prevent_destroy stops it.
     for diagnostic in run.diagnostics:
         if prevented := _PREVENTED.search(" ".join(diagnostic.detail.split())):
             found.setdefault(prevented[1], ResourceVerdict(prevented[1], "destroy"))
     if run.succeeded:
-        if not exit_status_known:
-            for address in _addresses_in_state(
-                document.get("prior_state", {}).get("values", {}).get("root_module", {})
-            ):
-                if (missing := ResourceVerdict(address, "missing")).ours:
-                    found.setdefault(address, missing)
+        # Left out by -target or -refresh-only, or by a failure that a saved plan does not record.
+        for resource in in_state:
+            if resource.get("mode") == "managed" and resource.get("type") in KINDS:
+                found.setdefault(resource["address"], ResourceVerdict(resource["address"], "missing"))
         for address in _ignored_imports(imports, found):
             found[address] = ResourceVerdict(address, "import-ignored")
 
@@ -98,22 +97,21 @@ def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, exit_status_kno
     )
 
 
-def _resource(entry: Mapping[str, Any], secrets: Secrets) -> ResourceVerdict:
+def _resource(entry: Mapping[str, Any], secrets: Secrets, in_state: Sequence[Mapping[str, Any]]) -> ResourceVerdict:
     change = entry["change"]
     importing, actions = change.get("importing") is not None, tuple(change["actions"])
     action = ("import" if importing else "unchanged") if actions == ("no-op",) else _ACTIONS.get(actions, "replace")
     address = entry["address"] + (f" (deposed {entry['deposed']})" if entry.get("deposed") else "")
     verdict = ResourceVerdict(address, action, importing)
+    if verdict.type == "azurerm_resource_group":
+        # A literal group name is no dependency, so prevent_destroy on what is inside does not stop its deletion.
+        group = str((change.get("before") or {}).get("name")).lower()
+        inside = (r for r in in_state if str(r.get("values", {}).get("resource_group_name")).lower() == group)
+        verdict = replace(verdict, holds=tuple(sorted({r["type"] for r in inside} & KINDS.keys())))
     if action not in ("update", "replace"):
         return verdict
     # Other providers do not mark every secret, so their values are never shown.
     return replace(verdict, differences=differences(change, secrets, show_values=verdict.ours))
-
-
-def _addresses_in_state(module: Mapping[str, Any]) -> Iterator[str]:
-    yield from (resource["address"] for resource in module.get("resources", ()) if resource.get("mode") == "managed")
-    for child in module.get("child_modules", ()):
-        yield from _addresses_in_state(child)
 
 
 def _ignored_imports(imports: Iterable[str], found: Mapping[str, ResourceVerdict]) -> list[str]:

@@ -177,3 +177,49 @@ def test_kube_context_must_lead_to_the_cluster(founding, shell):
     assert founding.writes == []
     shell.bootstrap(*SOPS, "--kube-context", "civic-aks")
     assert founding.kube.account("argocd", "aks-argocd")
+
+
+def test_a_creator_whose_access_was_taken_away_does_not_get_it_back(empty, shell):
+    shell.bootstrap(*SOPS)
+    vault = empty.vault("civic-argocd")
+    vault.policies[:] = [entry for entry in vault.policies if entry["objectId"] != empty.owner.object_id]
+    empty.requests.clear()
+
+    shell.bootstrap(*SOPS)
+
+    assert empty.writes == []
+
+
+def test_a_conditional_role_on_the_key_is_adopted_with_a_warning(empty, shell):
+    identity, vault = empty.add_identity("argocd", "civic"), empty.add_vault("civic-argocd", "civic", rbac=True)
+    empty.add_key(vault, "sops-key")
+    condition = "@Resource[x] StringEquals 'y'\n"
+    empty.add_role_assignment(
+        identity.principal_id, "Key Vault Crypto User", f"{vault.id}/keys/sops-key", condition=condition
+    )
+
+    result = shell.bootstrap(*SOPS, "--operator", "me")
+
+    assert (result.actions["role"], result.warning_codes) == ("adopt", ["conditional-role"])
+    shell.assert_imports_only(6)
+
+
+def test_no_manifest_is_written_for_an_account_that_terraform_has(founding, shell):
+    shell.bootstrap(*SOPS)
+
+    result = shell.bootstrap(*SOPS, "--no-cluster")
+
+    assert (result.json["files"], result.json["warnings"]) == ([], [])
+
+
+def test_two_clusters_of_one_name_keep_their_accounts_apart(azure, shell):
+    for group in ("stage", "prod"):
+        azure.add_cluster("aks", group)
+        shell.bootstrap("--cluster", "aks", "-g", group, *ACCOUNT)
+
+    files = shell.files()
+    assert 'aks_2_context = "prod-aks"' in files["cluster-aks-2.tf"]
+    assert "provider = kubernetes.aks_2" in files["identity-argocd-aks-argocd-2.tf"]
+    for group in ("stage", "prod"):
+        again = shell.bootstrap("--cluster", "aks", "-g", group, *ACCOUNT)
+        assert (again.json["files"], again.json["warnings"]) == ([], [])

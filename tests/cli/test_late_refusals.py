@@ -162,3 +162,26 @@ def test_an_account_wired_elsewhere_after_the_plan_is_left_alone(founding, shell
 
     assert shell.bootstrap(*SOPS, status=1).codes == ["account-wired-elsewhere"]
     assert founding.kube.account("argocd", "aks-argocd")["metadata"]["annotations"] == {CLIENT_ID: "theirs"}
+
+
+def test_a_principal_that_has_not_replicated_is_waited_for(empty, shell):
+    empty.fail("PUT", "/roleAssignments/", 400, "PrincipalNotFound", times=2)
+
+    result = shell.bootstrap(*SOPS, "--role", f"Reader@{empty.add_group('civic').id}")
+
+    assert "waiting for the new identity to reach the directory" in result.stderr
+
+
+def test_a_lock_on_a_roles_scope_is_explained(empty, shell):
+    empty.add_lock(empty.add_group("dns").id, "ReadOnly")
+
+    assert shell.bootstrap(*SOPS, "--role", f"Reader@{empty.add_group('dns').id}", status=1).codes == ["locked"]
+
+
+def test_a_throttled_read_is_waited_for_until_the_timeout(empty, shell):
+    empty.fail("GET", "/federatedIdentityCredentials", 429, headers={"Retry-After": "1"}, times=None)
+
+    result = shell.bootstrap(*SOPS, "--timeout", "3", status=1)
+
+    assert result.codes == ["timeout"]
+    assert "waiting for Azure's rate limit" in result.stderr

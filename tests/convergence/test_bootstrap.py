@@ -240,3 +240,16 @@ def test_without_the_cluster_the_manifest_completes_the_chain(azure, shell):
     azure.kube.add_namespace("argocd")
     shell.run("kubectl", "apply", "-f", "manifests/argocd/aks-argocd.yaml")
     assert_workload_decrypts(azure, shell, result.json["workloads"][0]["key_url"])
+
+
+def test_the_grant_of_an_identity_that_was_made_again_is_moved_in_the_state(empty, shell):
+    shell.bootstrap(*SOPS)
+    shell.terraform("init")
+    shell.terraform("apply", "-auto-approve")
+    (shell.folder / "terraform/imports.tf").unlink()
+    empty.delete_identity(empty.identity("argocd"))
+
+    for line in shell.bootstrap(*SOPS, "--rebind").commands("stale"):
+        Shell(shell.folder / "terraform", shell.environment).paste(line)
+
+    shell.terraform("plan", "-detailed-exitcode")

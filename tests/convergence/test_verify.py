@@ -42,6 +42,7 @@ def test_it_inits_plans_and_leaves_nothing(founding, root):
     root.terraform("apply", "-auto-approve")
     after = root.verify("--strict", "--", "-detailed-exitcode")
     assert {resource["action"] for resource in after.json["resources"]} == {"unchanged"}
+    assert verdicts(root.verify("--", "-refresh-only", status=1))[KEY]["action"] == "missing"
 
 
 def test_it_follows_the_version_file_and_then_the_lock_file(root):
@@ -165,8 +166,11 @@ def test_terraform_1_5_hides_a_lost_key_and_an_ignored_import(founding, shell):
     old.bootstrap(*SOPS, "--azurerm-version", "3.62.1")
     assert old.verify().json["engine_version"] == "1.5.7"
 
-    add(old, 'resource "terraform_data" "x" {\n  count = 1\n}\nimport {\n  to = terraform_data.x[1]\n  id = "x"\n}\n')
-    assert verdicts(old.verify(status=1))["terraform_data.x[1]"]["action"] == "import-ignored"
+    (old.folder / "module").mkdir()
+    (old.folder / "module/main.tf").write_text('resource "terraform_data" "x" {}')
+    wrong = "module.m[1].terraform_data.x"
+    add(old, f'module "m" {{\n source = "../module"\n count = 1\n}}\nimport {{\n to = {wrong}\n id = "x"\n}}\n')
+    assert verdicts(old.verify(status=1))[wrong]["action"] == "import-ignored"
 
     add(old, "")
     old.edit("vault-civic-argocd.tf", "2048", "4096")
@@ -174,3 +178,26 @@ def test_terraform_1_5_hides_a_lost_key_and_an_ignored_import(founding, shell):
 
     old.terraform("plan", "-out=saved", status=1)
     assert verdicts(old.verify("--plan", "terraform/saved", status=1))[KEY]["fails"] is True
+
+
+def test_it_shouts_at_the_loss_of_the_vaults_group(founding, root):
+    group = 'resource "azurerm_resource_group" "civic" {\n name = "civic"\n location = "eastus"\n}\n'
+    add(root, f'{group}import {{\n to = azurerm_resource_group.civic\n id = "{founding.add_group("civic").id}"\n}}\n')
+
+    assert "DO NOT APPLY: azurerm_resource_group.civic" in root.run("provision", "verify", status=1).stdout
+
+
+def test_a_comment_does_not_repeat_what_a_provider_quotes(root):
+    root.edit("vault-civic-argocd.tf", "azurerm_key_vault.civic_argocd.id", 'sensitive("canary")')
+
+    comment = root.run("provision", "verify", "--markdown", status=1).output
+
+    assert f"error: about {KEY}" in comment
+    assert "canary" not in comment
+
+
+def test_azure_variables_alone_do_not_sign_terraform_in(root):
+    azure_only = root.using(without=("ARM_",))
+
+    assert "set the matching ARM_*" in azure_only.bootstrap(*SOPS).json["next_steps"][-1]["text"]
+    assert azure_only.verify(status=1).warning_codes == ["sign-in"]

@@ -21,7 +21,10 @@ def plan_operators(draft: Draft, vault: ResourceId) -> None:
     operators = [
         caller if operator in (ME, caller.object_id) else Principal(operator) for operator in draft.spec.operators
     ]
-    if live is None or live.was_created_by(caller):
+    # The key is made after the creator's grant, so in a vault that has one a missing grant was taken away on purpose.
+    # A deferred role is the exception, and is only ever printed.
+    unfinished = not estate.key_names.get(vault) or (draft.spec.defer_grants and _uses_rbac(draft, vault))
+    if live is None or (live.was_created_by(caller) and unfinished):
         operators.insert(0, caller)
     recovering_key = draft.spec.recover and isinstance(estate.keys.get(draft.target.key or vault), SoftDeleted)
 
@@ -75,12 +78,7 @@ def plan_roles(draft: Draft) -> None:
         scope = live.id if live else grant.scope
         name = f"{(identity.id if identity else identity_id).name} as {grant.role.name} on {scope.name}"
         about = ("grant", scope, identity_id, grant.role.guid)
-        held = estate.assignments_at(scope, identity.principal_id) if identity else []
-        if found := next((a for a in held if a.scope == scope and a.role_guid == grant.role.guid), None):
-            settings = {"role": grant.role.name, "scope": str(scope)}
-            note = "it has a condition, which is kept" if found.condition else ""
-            draft.add(about, Change(Action.ADOPT, "role", name, settings, settings, note))
-        elif isinstance(estate.assignments.get(scope), Absent) and not _is_being_made(draft, scope):
+        if isinstance(estate.assignments.get(scope), Absent) and not _is_being_made(draft, scope):
             cause = f"Its scope {scope} does not exist."
             draft.conflict(about, "role", name, "unknown-scope", cause, "Check the ID, or create that resource first.")
         else:
@@ -96,13 +94,19 @@ def _uses_rbac(draft: Draft, vault: ResourceId) -> bool:
     return live.rbac if live else isinstance(step, CreateVault) and step.rbac
 
 
+def _object_id(draft: Draft, grantee: Grantee) -> str | None:
+    """None for an identity that is yet to be made."""
+    if isinstance(grantee, Principal):
+        return grantee.object_id
+    identity = draft.estate.identity(grantee)
+    return identity.principal_id if identity else None
+
+
 def _plan_policy(
     draft: Draft, kind: str, name: str, vault_id: ResourceId, grantee: Grantee, operations: Sequence[Operation]
 ) -> None:
     estate, about = draft.estate, ("grant", vault_id, grantee)
-    vault = estate.vault(vault_id)
-    identity = estate.identity(grantee) if isinstance(grantee, ResourceId) else None
-    object_id = grantee.object_id if isinstance(grantee, Principal) else identity.principal_id if identity else None
+    vault, object_id = estate.vault(vault_id), _object_id(draft, grantee)
     held = vault.policies_of(object_id) if vault and object_id else ()
     wanted = [operation.key_permission for operation in operations if operation.key_permission]
     missing = tuple(permission for permission in wanted if not policy_allows(held, permission))
@@ -127,6 +131,14 @@ def _plan_assignment(
     draft: Draft, kind: str, name: str, scope: ResourceId, grantee: Grantee, role: RoleDefinition
 ) -> None:
     about = ("grant", scope, grantee, role.guid) if isinstance(grantee, ResourceId) else ("grant", scope, grantee)
+    after = {"role": role.name, "scope": str(scope)}
+    object_id = _object_id(draft, grantee)
+    if found := object_id and draft.estate.assignment(object_id, role.guid, scope):
+        draft.add(about, Change(Action.UNCHANGED if kind == "operator" else Action.ADOPT, kind, name, after, after))
+        if found.condition:
+            cause = "It exists with a condition, which is kept: Azure allows no second one like it."
+            draft.warn(Problem("conditional-role", f"{kind} {name}", cause, "Check that the condition allows enough."))
+        return
     listings = (draft.estate.assignments.get(place) for place in (scope, scope.parent, draft.target.key) if place)
     seen = next((listing for listing in listings if listing is not None), None)
     if isinstance(seen, Unreadable) and not draft.spec.defer_grants:
@@ -134,5 +146,4 @@ def _plan_assignment(
         draft.refuse(unreadable(f"{kind} {name}", seen, draft.estate.caller, scope))
         return
     action = Action.DEFER if draft.spec.defer_grants else Action.CREATE
-    after = {"role": role.name, "scope": str(scope)}
     draft.add(about, Change(action, kind, name, after=after, step=AssignRole(scope, grantee, role)), [scope, grantee])

@@ -1,5 +1,6 @@
 """The vault and the key."""
 
+from collections.abc import Hashable
 from datetime import datetime
 
 from provision.model.estate import NameTaken
@@ -73,15 +74,16 @@ def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
     """Returns the key's ID as Azure spells it, if there will be a key."""
     live_vault = draft.estate.vault(vault)
     wanted = (live_vault.id if live_vault else vault).child("keys", draft.target.workload.key)
+    own_grant = ("grant", vault, draft.estate.caller.principal)
     match draft.estate.keys.get(wanted, Absent()):
         case Unreadable() as seen:
             draft.cannot_read(wanted, "key", wanted.name, seen)
         case SoftDeleted() as deleted:
-            _plan_recovery(draft, "key", deleted, RecoverKey(wanted))
+            _plan_recovery(draft, "key", deleted, RecoverKey(wanted), own_grant)
         case Absent():
             after = with_tags({"type": "RSA 2048", "operations": ", ".join(_SOPS_OPERATIONS)}, draft.tags)
             step = CreateKey(wanted, draft.tags)
-            draft.add(wanted, Change(Action.CREATE, "key", wanted.name, after=after, step=step), [vault])
+            draft.add(wanted, Change(Action.CREATE, "key", wanted.name, after=after, step=step), [vault, own_grant])
         case Key() as key if flaw := _why_sops_cannot_use(key, draft.estate.read_at):
             next_step = "Name another key with --key; one that does not exist is created. This one is left as it is."
             draft.conflict(wanted, "key", key.id.name, "key-unusable", f"SOPS cannot use it: {flaw}.", next_step)
@@ -106,7 +108,7 @@ def _why_sops_cannot_use(key: Key, now: datetime) -> str | None:
     return None
 
 
-def _plan_recovery(draft: Draft, kind: str, deleted: SoftDeleted, step: Step) -> None:
+def _plan_recovery(draft: Draft, kind: str, deleted: SoftDeleted, step: Step, *requires: Hashable) -> None:
     if not draft.spec.recover:
         until = f" until {deleted.purge_date:%Y-%m-%d}" if deleted.purge_date else ""
         cause = f"It is soft-deleted, and holds its name{until}. Files encrypted before may still need it."
@@ -114,4 +116,4 @@ def _plan_recovery(draft: Draft, kind: str, deleted: SoftDeleted, step: Step) ->
         return
     note = "done first; the rest is planned again from what comes back"
     change = Change(Action.RECOVER, kind, deleted.id.name, {"state": "soft-deleted"}, {"state": "live"}, note, step)
-    draft.add(deleted.id, change, [("grant", deleted.id.parent, draft.estate.caller.principal)])
+    draft.add(deleted.id, change, requires)

@@ -1,0 +1,134 @@
+"""A cluster in a root module: its locals, and how the kubernetes provider signs in to it."""
+
+import base64
+from dataclasses import dataclass
+
+from provision.model.objects import AKS_SERVER_ID, ApiServer, Cluster
+from provision.model.problems import Problem
+from provision.terraform.hcl import Attribute, Block, Expression, Heredoc, Item, render_inline
+from provision.terraform.labels import Names, slug
+from provision.terraform.root import RootModule
+
+# No one `--login` serves both a pipeline and a laptop, and kubelogin ignores ARM_OIDC_*. `printf` is built into the
+# shell, so the token never becomes an argument of a process.
+_KUBELOGIN = f"""\
+set -- get-token --server-id {AKS_SERVER_ID}
+if [ -n "$ARM_CLIENT_SECRET$ARM_CLIENT_CERTIFICATE_PATH" ]; then
+  exec kubelogin "$@" --login spn --use-azurerm-env-vars
+fi
+case "$ARM_USE_OIDC" in
+  [Tt]* | 1) set -- "$@" --login workloadidentity ;;
+  *) exec kubelogin "$@" --login azurecli ;;
+esac
+export AZURE_CLIENT_ID="$ARM_CLIENT_ID" AZURE_TENANT_ID="$ARM_TENANT_ID"
+if [ -n "$ARM_OIDC_TOKEN$ARM_OIDC_TOKEN_FILE_PATH" ]; then
+  unset ACTIONS_ID_TOKEN_REQUEST_TOKEN
+  export AZURE_FEDERATED_TOKEN_FILE="$ARM_OIDC_TOKEN_FILE_PATH"
+  [ -z "$ARM_OIDC_TOKEN" ] || AZURE_FEDERATED_TOKEN_FILE=/dev/stdin
+elif [ -n "$ARM_OIDC_REQUEST_TOKEN" ]; then
+  export ACTIONS_ID_TOKEN_REQUEST_TOKEN="$ARM_OIDC_REQUEST_TOKEN"
+  export ACTIONS_ID_TOKEN_REQUEST_URL="$ARM_OIDC_REQUEST_URL"
+fi
+printf %s "$ARM_OIDC_TOKEN" | kubelogin "$@"
+"""
+
+
+@dataclass(frozen=True)
+class ClusterAccess:
+    cluster: Cluster
+    api_server: ApiServer | None
+    kube_context: str | None = None
+
+
+class ClusterLocals:
+    """They share a prefix, and `PREFIX_id` says which cluster that is: two can have one name."""
+
+    def __init__(self, root: RootModule, access: ClusterAccess) -> None:
+        self._root = root
+        self._access = access
+        self._names = Names(root.locals)
+        self._new: list[Item] = []
+        self._issuer: Expression | None = None
+        cluster = access.cluster.id
+        self._clusters = {
+            name.removesuffix("_id"): local.value.lower()
+            for name, (_, local) in root.locals.items()
+            if name.endswith("_id") and isinstance(local.value, str) and "/managedclusters/" in local.value.lower()
+        }
+        known = next((prefix for prefix, value in self._clusters.items() if value == str(cluster).lower()), None)
+        self.prefix = known or Names(self._clusters).label(cluster.name)
+
+    def block(self) -> Block | None:
+        """The locals that were asked for and that the root lacks."""
+        if not self._new:
+            return None
+        named = [] if self.prefix in self._clusters else [Attribute(f"{self.prefix}_id", str(self._access.cluster.id))]
+        comment = "Literals, because the cluster's data source would put its credentials into the state."
+        return Block("locals", body=[*named, *self._new], comment=comment)
+
+    def issuer(self, url: str) -> Expression:
+        if self._issuer is None:
+            # By value: after a rebuild the old local keeps serving the old credential.
+            name = next((name for name, (_, local) in self._root.locals.items() if local.value == url), None)
+            self._issuer = Expression(f"local.{name}") if name else self._add("issuer", url)
+        return self._issuer
+
+    def is_served_by(self, provider: Block) -> bool:
+        """A default provider that names no cluster through these locals is taken to be for this one."""
+        used = [provider.get("host"), provider.get("config_context")]
+        for prefix in self._clusters:
+            if any(Expression(f"local.{prefix}_{what}") in used for what in ("host", "context")):
+                return prefix == self.prefix
+        return not provider.get("alias")
+
+    def sign_in(self) -> list[Item]:
+        """The body of a kubernetes provider block."""
+        return self._entra_sign_in() if self._endpoint() else self._kubeconfig_sign_in()
+
+    def stale(self) -> list[Problem]:
+        """After a rebuild, the kubernetes provider still points at the old API server."""
+        problems = []
+        for what, live in self._endpoint().items():
+            block, local = self._root.locals.get(f"{self.prefix}_{what}", (None, None))
+            if block and local and isinstance(local.value, str) and local.value != live:
+                cause = f"local.{local.name} is not that of cluster {self._access.cluster.id.name} as it is now."
+                line = f"{local.name} = {render_inline(live)}"
+                next_step = "If the cluster was rebuilt or its certificates were rotated, set:"
+                problems.append(Problem("stale", f"{block.file}:{local.line}", cause, next_step, (line,)))
+        return problems
+
+    def _endpoint(self) -> dict[str, str]:
+        server = self._access.api_server
+        if server is None or not self._access.cluster.entra:
+            return {}
+        return {"host": server.host, "ca_certificate": base64.b64encode(server.ca_certificate.encode()).decode()}
+
+    def _entra_sign_in(self) -> list[Item]:
+        host, certificate = (self._add(what, value) for what, value in self._endpoint().items())
+        plugin = [
+            Attribute("api_version", "client.authentication.k8s.io/v1beta1"),
+            Attribute("command", "sh"),
+            Attribute("args", ["-c", Heredoc("SCRIPT", _KUBELOGIN)]),
+        ]
+        comment = (
+            "Signs in as azurerm does: with an ARM_* secret or certificate, with OIDC, or else through the Azure CLI."
+        )
+        return [
+            Attribute("host", host),
+            Attribute("cluster_ca_certificate", Expression(f"base64decode({certificate.text})")),
+            Block("exec", body=plugin, comment=comment),
+        ]
+
+    def _kubeconfig_sign_in(self) -> list[Item]:
+        cluster = self._access.cluster.id
+        # The CLI names a context after its cluster, so a namesake needs another.
+        own = cluster.name if self.prefix == slug(cluster.name) else f"{cluster.group}-{cluster.name}"
+        comment = "`az aks get-credentials --context` writes it. Where the file is missing, KUBE_CONFIG_PATH names one."
+        path = Expression('fileexists(pathexpand("~/.kube/config")) ? "~/.kube/config" : null')
+        context = self._add("context", self._access.kube_context or own)
+        return [Attribute("config_context", context, comment), Attribute("config_path", path)]
+
+    def _add(self, what: str, value: str) -> Expression:
+        name = self._names.label(f"{self.prefix}_{what}")
+        self._new.append(Attribute(name, value))
+        return Expression(f"local.{name}")

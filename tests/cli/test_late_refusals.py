@@ -72,7 +72,7 @@ def test_a_condition_forbids_the_role(empty, shell):
 
     result = shell.bootstrap(*SOPS, "--rbac", status=1)
 
-    assert result.codes == ["not-allowed"] * 2
+    assert result.codes == ["not-allowed"]
     assert "--defer-grants" in result.stderr
 
 

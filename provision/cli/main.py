@@ -1,5 +1,6 @@
 """The `provision` program."""
 
+import gc
 import logging
 import sys
 
@@ -29,6 +30,8 @@ for command in (bootstrap, verify, demo, sandbox):
 def main() -> None:
     # The SDKs log what they then raise, and we explain that ourselves.
     logging.getLogger().addHandler(logging.NullHandler())
+    # Loading the SDKs makes many objects and no garbage, so the default threshold only costs time.
+    gc.set_threshold(100_000)
     try:
         sys.exit(program.main(prog_name="provision", standalone_mode=False))
     except click.ClickException as error:

@@ -65,10 +65,10 @@ class Report:
         if self._as_json:
             self.print_document()
         status = 2 if isinstance(error, BadInput) else 1 if self.problems or self.found_fault else 0
-        if error:
-            # An ordinary exit would wait for every request and poll that is still under way.
-            os._exit(status)
-        sys.exit(status)
+        # An ordinary exit would wait for every request and poll that is still under way, then unload the SDKs.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
 
 def _show(screen: Screen, label: Styled, problem: Problem) -> None:

@@ -47,4 +47,19 @@ def _cluster(model: Any) -> Cluster:
         workload_identity=bool(workload_identity.get("enabled")),
         entra=bool(properties.get("aadProfile")),
         running=(properties.get("powerState") or {}).get("code") != "Stopped",
+        node_group=properties.get("nodeResourceGroup") or "",
+        own_identities=_own_identities(body),
     )
+
+
+def _own_identities(body: dict[str, Any]) -> dict[ResourceId, str]:
+    properties = body["properties"]
+    roles = dict.fromkeys(
+        (body.get("identity") or {}).get("userAssignedIdentities") or (), "the control plane's identity"
+    )
+    for reference in (properties.get("identityProfile") or {}).values():
+        roles[reference.get("resourceId")] = "the kubelet's identity"
+    for name, addon in ((properties.get("addonProfiles") or {}) | (properties.get("ingressProfile") or {})).items():
+        if isinstance(addon, dict) and addon.get("identity"):
+            roles[addon["identity"].get("resourceId")] = f"the identity of the add-on {name}"
+    return {ResourceId.stored(identity): role for identity, role in roles.items() if identity}

@@ -33,11 +33,19 @@ class Connection:
         self.sign_in = sign_in
         self._progress = progress
         self._timeout = timeout
+        self._clients: dict[tuple[object, str], Any] = {}
         session = requests.Session()
         session.mount("https://", requests.adapters.HTTPAdapter(pool_connections=_POOL_SIZE, pool_maxsize=_POOL_SIZE))
         self.transport = RequestsTransport(session=session, session_owner=False, connection_timeout=15, read_timeout=60)
 
     def arm_client(self, client_type: Callable[..., T], subscription: str, api_version: str | None = None) -> T:
+        """Kept, since making one takes longer than a request on a warm connection."""
+        if (client_type, subscription) not in self._clients:
+            self._clients[client_type, subscription] = self._new_client(client_type, subscription, api_version)
+        client: T = self._clients[client_type, subscription]
+        return client
+
+    def _new_client(self, client_type: Callable[..., T], subscription: str, api_version: str | None) -> T:
         cloud = self.sign_in.cloud
         # Spelled out because the default pipeline registers resource providers unasked, which is a write.
         pipeline = [

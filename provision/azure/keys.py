@@ -33,10 +33,12 @@ class Keys:
                 return summary
             return SoftDeleted(vault.id.child("keys", name), purge_date=deleted.scheduled_purge_date)
         full = self.in_full(vault, name)
-        if isinstance(full, Key) or isinstance(summary, Unreadable):
-            return full
-        lagging = Unreadable("The vault does not show the key yet.", "unreachable")
-        return replace(summary, sealed=full if isinstance(full, Unreadable) else lagging)
+        return full if isinstance(full, Key) else _sealed(summary, full)
+
+    def get_listed(self, vault: Vault, name: str) -> SeenKey:
+        """For a key that is known to exist, where asking the vault first usually saves a request."""
+        full = self.in_full(vault, name)
+        return full if isinstance(full, Key) else _sealed(self.summary(vault, name), full)
 
     def summary(self, vault: Vault, name: str) -> Key | Absent | Unreadable:
         return read(lambda: _from_arm(vault, self._arm(vault.id).get(vault.id.group, vault.id.name, name)))
@@ -86,6 +88,13 @@ class Keys:
 
     def _arm(self, vault: ResourceId) -> Any:
         return self._connection.arm_client(KeyVaultManagementClient, vault.subscription, vaults.API_VERSION).keys
+
+
+def _sealed(summary: Key | Absent | Unreadable, refused: Absent | Unreadable) -> SeenKey:
+    if not isinstance(summary, Key):
+        return summary if isinstance(summary, Absent) else refused
+    lagging = Unreadable("The vault does not show the key yet.", "unreachable")
+    return replace(summary, sealed=refused if isinstance(refused, Unreadable) else lagging)
 
 
 def _from_arm(vault: Vault, model: Any) -> Key:

@@ -19,6 +19,11 @@ class Roles:
         pages = self._client(scope).role_assignments.list_for_scope(_path(scope), filter="atScope()")
         return read(lambda: tuple(map(_assignment, pages)))
 
+    def assignments_within(self, scope: ResourceId) -> tuple[RoleAssignment, ...] | Absent | Unreadable:
+        """Those too, and all that were made anywhere inside it."""
+        pages = self._client(scope).role_assignments.list_for_scope(_path(scope))
+        return read(lambda: tuple(map(_assignment, pages)))
+
     def definition(self, scope: ResourceId, guid: str) -> RoleDefinition | Absent | Unreadable:
         return read(lambda: _definition(self._client(scope).role_definitions.get(_path(scope), guid)))
 

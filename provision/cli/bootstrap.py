@@ -34,6 +34,7 @@ Example:
     "--defer-grants", is_flag=True, help="Leave role assignments to an administrator, and print the commands."
 )
 @options.output_options
+@click.option("--subscription", metavar="ID", help=options.DEFAULT_SUBSCRIPTION)
 @options.connection_options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @options.json_option

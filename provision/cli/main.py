@@ -8,6 +8,7 @@ import click
 
 from provision.cli.bootstrap import bootstrap
 from provision.cli.demo import demo
+from provision.cli.import_ import import_
 from provision.cli.report import Report
 from provision.cli.sandbox import sandbox
 from provision.cli.verify import verify
@@ -23,7 +24,7 @@ def program() -> None:
     """
 
 
-for command in (bootstrap, verify, demo, sandbox):
+for command in (bootstrap, import_, verify, demo, sandbox):
     program.add_command(command)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 AUTH_METHODS = ("auto", "secret", "certificate", "oidc", "cli", "managed-identity")
+DEFAULT_SUBSCRIPTION = "Default: AZURE_SUBSCRIPTION_ID, ARM_SUBSCRIPTION_ID, the Azure CLI's."
 PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -44,9 +45,6 @@ cluster_options = _all_of(
 )
 
 connection_options = _all_of(
-    click.option(
-        "--subscription", metavar="ID", help="Default: AZURE_SUBSCRIPTION_ID, ARM_SUBSCRIPTION_ID, the Azure CLI's."
-    ),
     click.option(
         "--auth",
         type=click.Choice(AUTH_METHODS),
@@ -89,7 +87,7 @@ output_options = _all_of(
 
 @dataclass(frozen=True)
 class Shared:
-    """The values of the three groups of options above."""
+    """The values of the three groups of options above, and the cluster's subscription."""
 
     cluster: str
     resource_group: str

@@ -3,8 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -59,7 +60,7 @@ class Report:
         elif error:
             return
         self.problems = list(dict.fromkeys(self.problems))
-        for problem in self.problems:
+        for problem in _merged(self.problems):
             _show(self.errors, Styled("error", "bad"), problem)
         self.epilogue()
         if self._as_json:
@@ -69,6 +70,14 @@ class Report:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+
+
+def _merged(problems: Iterable[Problem]) -> Iterator[Problem]:
+    """Twenty keys that are withheld for one reason are told once."""
+    subjects = defaultdict(list)
+    for problem in problems:
+        subjects[replace(problem, subject="")].append(problem.subject)
+    return (replace(problem, subject=", ".join(names)) for problem, names in subjects.items())
 
 
 def _show(screen: Screen, label: Styled, problem: Problem) -> None:

@@ -13,7 +13,8 @@ from provision.handover.prepare import Handover
 from provision.model.commands import command
 from provision.model.estate import Estate
 from provision.terraform.engine import sign_in_advice, wanted_engine
-from provision.terraform.resource import ACCOUNT
+
+_MOST_FILES = 20
 
 
 def hand_over(report: Report, handover: Handover, destination: Destination, *, dry_run: bool) -> None:
@@ -46,10 +47,12 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
         addresses[destination.terraform / placement.file].append(placement.address)
     if written:
         screen.heading("Would write" if dry_run else "Wrote")
-    for path in written:
+    for path in written[:_MOST_FILES]:
         screen.line(f"  {path}")
-        for address in addresses[path]:
+        for address in addresses[path] if len(written) <= _MOST_FILES else ():
             screen.line("    ", Styled(address, "faint"))
+    if len(written) > _MOST_FILES:
+        screen.line(f"  and {len(written) - _MOST_FILES} more")
     if handover.left_out:
         screen.heading("Left out of Terraform")
     for entry in handover.left_out:
@@ -65,7 +68,7 @@ def show_terraform_steps(report: Report, handover: Handover, destination: Destin
     advice = "Check that the plan is imports only, then apply it."
     if not handover.root.has_backend:
         advice = "Add a backend for the state, check that the plan is imports only, then apply it."
-    if any(placement.resource.type == ACCOUNT for placement in handover.placements):
+    if handover.has_accounts:
         advice += f" {_how_terraform_reaches(estate, destination)}"
     advice = f"{advice} {sign_in_advice()}".strip()
     chdir = [] if folder == Path() else [f"-chdir={folder}"]

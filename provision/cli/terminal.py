@@ -1,6 +1,7 @@
 """All output. Whatever comes from Azure or the cluster is shown as text: it cannot move the cursor or forge a line."""
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -29,11 +30,15 @@ class Styled:
     style: str
 
 
+@functools.cache
+def _secrets() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.endswith(_SECRET_VARIABLES) and len(value) >= 8}
+
+
 def without_secrets(text: str) -> str:
     """A last line of defence, for a service or a program that repeats what it was given."""
-    for name, value in os.environ.items():
-        if name.endswith(_SECRET_VARIABLES) and len(value) >= 8:
-            text = text.replace(value, f"(value of {name})")
+    for name, value in _secrets().items():
+        text = text.replace(value, f"(value of {name})")
     return text
 
 
@@ -49,6 +54,7 @@ class Screen:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self.is_terminal = stream.isatty()
+        self.has_unicode = (stream.encoding or "").lower().startswith("utf")
         self.has_colour = self.is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
     def line(self, *parts: str | Styled) -> None:

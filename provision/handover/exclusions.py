@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.selection import LeftOut, Selection
 
@@ -11,37 +12,52 @@ def matches(patterns: Iterable[str], *names: object) -> bool:
     return any(fnmatchcase(str(name).lower(), pattern.lower()) for pattern in patterns for name in names)
 
 
-def apply_exclusions(selection: Selection, patterns: Sequence[str]) -> tuple[Selection, list[LeftOut]]:
-    """An identity takes its credentials and grants along, and a vault its keys and the grants on it."""
-    left_out: list[LeftOut] = []
-    gone: set[ResourceId] = set()
+def apply_exclusions(selection: Selection, patterns: Sequence[str]) -> tuple[Selection, list[LeftOut], set[str]]:
+    """An identity takes its credentials, grants and accounts along, and a vault its keys and the grants on it.
 
-    def keeps(kind: str, resource: ResourceId, name: str) -> bool:
-        if kind in ("key", "credential") and resource.parent in gone:
-            return False
-        if matches(patterns, name, resource):
+    Returns what is kept, what the patterns named, and the patterns that named nothing.
+    """
+    left_out: list[LeftOut] = []
+    unused = set(patterns)
+
+    def named(kind: str, name: str, *other_names: object) -> bool:
+        hits = {pattern for pattern in patterns if matches([pattern], name, *other_names)}
+        if hits:
+            unused.difference_update(hits)
             left_out.append(LeftOut(kind, name, "excluded"))
-            gone.add(resource)
-        return resource not in gone
+        return bool(hits)
+
+    vaults = {*selection.vaults, *(policy.vault for policy in selection.policies)}
+    vaults |= {a.scope.top for a in selection.assignments.values() if a.scope.top.is_a(ids.VAULT)}
+    gone = {identity for identity in sorted(selection.identities) if named("identity", identity.name, identity)}
+    guids = {
+        guid.lower() for i in map(selection.identities.__getitem__, gone) for guid in (i.principal_id, i.client_id)
+    }
+    gone |= {vault for vault in sorted(vaults) if named("vault", vault.name, vault)}
+
+    def keeps_child(kind: str, child: ResourceId, *other_names: str) -> bool:
+        return child.parent not in gone and not named(kind, f"{child.parent.name}/{child.name}", child, *other_names)
 
     kept = Selection(
-        identities={i: identity for i, identity in selection.identities.items() if keeps("identity", i, i.name)},
-        vaults={i: vault for i, vault in selection.vaults.items() if keeps("vault", i, i.name)},
-        keys={i: key for i, key in selection.keys.items() if keeps("key", i, f"{i.parent.name}/{i.name}")},
-        credentials={
-            i: c for i, c in selection.credentials.items() if keeps("credential", i, f"{i.parent.name}/{i.name}")
-        },
+        identities={i: identity for i, identity in selection.identities.items() if i not in gone},
+        vaults={i: vault for i, vault in selection.vaults.items() if i not in gone},
+        keys={i: selection.keys[i] for i in sorted(selection.keys) if keeps_child("key", i, i.name)},
+        credentials={i: c for i, c in selection.credentials.items() if keeps_child("credential", i)},
         policies={policy for policy in selection.policies if not {policy.vault, policy.identity} & gone},
+        assignments={
+            i: a
+            for i, a in selection.assignments.items()
+            if a.principal_id.lower() not in guids and a.scope.top not in gone and not named("role", a.name, i)
+        },
     )
-    principals = {identity.principal_id.lower() for identity in kept.identities.values()}
-    vaults_gone = selection.vaults.keys() & gone
-    for assignment_id, assignment in selection.assignments.items():
-        orphaned = assignment.principal_id.lower() not in principals or assignment.scope.top in vaults_gone
-        if not orphaned and keeps("role", assignment_id, assignment.name):
-            kept.assignments[assignment_id] = assignment
+    # An account without an annotation hangs on its identity by the credential alone.
+    orphaned = {c.subject for c in selection.credentials.values() if c.id.parent in gone}
+    orphaned -= {credential.subject for credential in kept.credentials.values()}
     for name, account in selection.accounts.items():
-        if matches(patterns, name):
-            left_out.append(LeftOut("service account", str(name), "excluded"))
+        if named("service account", str(name)):
+            continue
+        if account.client_id.lower() in guids if account.client_id else name.subject in orphaned:
+            left_out.append(LeftOut("service account", str(name), "its identity is excluded"))
         else:
             kept.accounts[name] = account
-    return kept, left_out
+    return kept, left_out, unused

@@ -9,7 +9,7 @@ from provision.handover.destination import Destination
 from provision.handover.exclusions import apply_exclusions, matches
 from provision.model.commands import command
 from provision.model.estate import Estate
-from provision.model.ids import AccountName
+from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Account, Identity
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut, Selection
@@ -23,6 +23,8 @@ from provision.terraform.root import RootModule
 @dataclass(frozen=True)
 class Handover:
     root: RootModule
+    # Without what the user excluded.
+    selection: Selection
     files: dict[Path, str]
     placements: list[Placement]
     # Each account that is kept in git, and its file there, new or not.
@@ -30,6 +32,10 @@ class Handover:
     left_out: list[LeftOut]
     problems: list[Problem]
     warnings: list[Problem]
+
+    @property
+    def has_accounts(self) -> bool:
+        return any(placement.resource.type == ACCOUNT for placement in self.placements)
 
 
 def prepare(
@@ -42,13 +48,19 @@ def prepare(
     """`wiring` names the accounts that get a file in git where Terraform does not own them, and `created` the
     subjects of what this run has made."""
     root, dialect = destination.read()
-    selection, excluded = apply_exclusions(selection, destination.exclude)
-    referenced = {vault for vault in selection.vaults if matches(destination.reference, vault.name, vault)}
-    reasons = {str(name): _why_not_terraform(found, root, destination) for name, found in selection.accounts.items()}
     # An account that was not read is described all the same, to learn whether the root has it already.
-    for name in wiring:
-        if name not in estate.accounts and not matches(destination.exclude, name):
-            selection.accounts[name], reasons[str(name)] = Account(name), "the cluster was not read"
+    unread = {name: Account(name) for name in wiring if name not in estate.accounts}
+    selection = replace(selection, accounts=selection.accounts | unread)
+    warnings = [_matches_nothing("--reference", p) for p in destination.reference if not _vaults_named(selection, [p])]
+    selection, excluded, unused = apply_exclusions(selection, destination.exclude)
+    warnings += [_matches_nothing("--exclude", pattern) for pattern in sorted(unused)]
+    referenced = _vaults_named(selection, destination.reference)
+
+    closed = _is_closed_to_accounts(root, destination)
+    reasons = {
+        str(name): "the cluster was not read" if name in unread else _why_not_terraform(account, closed, destination)
+        for name, account in selection.accounts.items()
+    }
     resources = []
     for resource in describe(estate, selection, referenced):
         reason = reasons[resource.name] if resource.type == ACCOUNT else None
@@ -58,7 +70,8 @@ def prepare(
     binding = bind(resources, root, dialect, ClusterAccess(estate.cluster, estate.api_server, destination.kube_context))
 
     files = {destination.terraform / name: text for name, text in binding.files.items()}
-    warnings, in_git = list(binding.warnings), {}
+    warnings += binding.warnings
+    in_git = {}
     for placement in binding.placements:
         remade = placement.resource.type in (POLICY, ASSIGNMENT) and placement.resource.subject in created
         if remade and not placement.new and placement.address not in root.imports:
@@ -69,7 +82,7 @@ def prepare(
             cause = f"Both Terraform and {manager} manage it, and each will undo the other's changes."
             warnings.append(Problem("two-owners", f"service account {name}", cause, "Take it out of one of them."))
     for name, identity in wiring.items():
-        if str(name) in in_terraform or matches(destination.exclude, name):
+        if str(name) in in_terraform or name not in selection.accounts:
             continue
         path = in_git[name] = destination.gitops / account_path(name, estate.account(name))
         if not path.exists():
@@ -77,7 +90,9 @@ def prepare(
         elif identity.client_id.encode() not in path.read_bytes():
             cause = f"It does not name the client ID of identity {identity.id.name}."
             warnings.append(Problem("stale", str(path), cause, f"Set the annotation to {identity.client_id}."))
-    return Handover(root, files, binding.placements, in_git, excluded + binding.left_out, binding.problems, warnings)
+    return Handover(
+        root, selection, files, binding.placements, in_git, excluded + binding.left_out, binding.problems, warnings
+    )
 
 
 def _under_old_id(placement: Placement) -> Problem:
@@ -90,13 +105,33 @@ def _under_old_id(placement: Placement) -> Problem:
     return Problem("stale", placement.resource.subject, cause, "In the Terraform folder, run:", lines)
 
 
-def _why_not_terraform(account: Account, root: RootModule, destination: Destination) -> str | None:
+def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:
+    vaults = {*selection.vaults, *(policy.vault for policy in selection.policies)}
+    return {vault for vault in vaults if matches(patterns, vault.name, vault)}
+
+
+def _matches_nothing(flag: str, pattern: str) -> Problem:
+    return Problem(
+        "no-match",
+        f"{flag} {pattern}",
+        "It matches nothing, so it keeps nothing out of Terraform.",
+        "Check its spelling.",
+    )
+
+
+def _is_closed_to_accounts(root: RootModule, destination: Destination) -> bool:
+    """A root of ours that has no manifest either has only lacked an account that it could take."""
+    undecided = root.is_new or (root.own_files and not destination.gitops.exists())
+    return not undecided and not root.of_type("provider", "kubernetes")
+
+
+def _why_not_terraform(account: Account, closed: bool, destination: Destination) -> str | None:
     if destination.account_owner:
         return "--account-owner is gitops" if destination.account_owner == "gitops" else None
     if account.manager:
         return f"{account.manager} owns it"
     if (destination.gitops / account_path(account.name, account)).exists():
         return "it has a manifest in git"
-    if not root.is_new and not root.of_type("provider", "kubernetes"):
+    if closed:
         return "this root has no kubernetes provider (--account-owner terraform adds one)"
     return None

@@ -17,6 +17,7 @@ from provision.model.ids import AccountName
 from provision.model.objects import Absent, Account, Unreadable
 from provision.model.refusal import Refusal
 
+_PAGE_SIZE = 500
 _TIMEOUTS = (10, 60)
 # Only reads are repeated: a write whose reply was lost is looked for before it is sent again.
 _RETRIES = urllib3.Retry(
@@ -50,6 +51,18 @@ class Kube:
     def account(self, name: AccountName) -> Account | Absent | Unreadable:
         body = self._read(f"{_accounts_in(name.namespace)}/{name.name}")
         return _account(body) if isinstance(body, dict) else body
+
+    def accounts(self, namespace: str | None) -> tuple[Account, ...] | Unreadable:
+        """Of every namespace, without one."""
+        path = _accounts_in(namespace) if namespace else "/api/v1/serviceaccounts"
+        found: list[Account] = []
+        query = {"limit": _PAGE_SIZE}
+        while isinstance(page := self._read(f"{path}?{urlencode(query)}"), dict):
+            found += map(_account, page.get("items") or ())
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+        return page if isinstance(page, Unreadable) else tuple(found)
 
     def namespace_phase(self, namespace: str) -> str | Absent | Unreadable:
         body = self._read(f"/api/v1/namespaces/{namespace}")
@@ -123,12 +136,16 @@ def _account(body: Mapping[str, Any]) -> Account:
         annotations=metadata.get("annotations") or {},
         labels=metadata.get("labels") or {},
         automount=body.get("automountServiceAccountToken"),
-        pull_secrets=tuple(entry.get("name", "") for entry in body.get("imagePullSecrets") or ()),
-        secrets=tuple(entry.get("name", "") for entry in body.get("secrets") or ()),
+        pull_secrets=_names(body.get("imagePullSecrets")),
+        secrets=_names(body.get("secrets")),
         generate_name=metadata.get("generateName"),
         controller=owners[0] if owners else None,
         resource_version=metadata.get("resourceVersion", ""),
     )
+
+
+def _names(references: list[dict[str, str]] | None) -> tuple[str, ...]:
+    return tuple(reference.get("name", "") for reference in references or ())
 
 
 def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:

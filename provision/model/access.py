@@ -24,6 +24,10 @@ class Operation:
     key_permission: str | None = None
 
 
+READ_IDENTITY = Operation("Microsoft.ManagedIdentity/userAssignedIdentities/read")
+READ_CREDENTIAL = Operation("Microsoft.ManagedIdentity/userAssignedIdentities/federatedIdentityCredentials/read")
+READ_VAULT = Operation("Microsoft.KeyVault/vaults/read")
+READ_ROLES = Operation("Microsoft.Authorization/roleAssignments/read")
 WRITE_IDENTITY = Operation("Microsoft.ManagedIdentity/userAssignedIdentities/write")
 WRITE_CREDENTIAL = Operation("Microsoft.ManagedIdentity/userAssignedIdentities/federatedIdentityCredentials/write")
 WRITE_VAULT = Operation("Microsoft.KeyVault/vaults/write")
@@ -41,6 +45,15 @@ RECOVER_KEY = Operation("Microsoft.KeyVault/vaults/keys/recover/action", "Recove
 # What azurerm does to a key in every plan.
 PLAN_KEY = (GET_KEY, GET_ROTATION_POLICY)
 OPERATE_KEYS = (GET_KEY, LIST_KEYS, GET_ROTATION_POLICY, ENCRYPT, DECRYPT)
+_USE_KEY = (
+    ENCRYPT,
+    DECRYPT,
+    Operation("Microsoft.KeyVault/vaults/keys/wrap/action", "WrapKey"),
+    Operation("Microsoft.KeyVault/vaults/keys/unwrap/action", "UnwrapKey"),
+    Operation("Microsoft.KeyVault/vaults/keys/sign/action", "Sign"),
+    Operation("Microsoft.KeyVault/vaults/keys/verify/action", "Verify"),
+    Operation("Microsoft.KeyVault/vaults/keys/release/action", "Release"),
+)
 
 CRYPTO_USER = RoleDefinition("12338af0-0e69-4776-bea7-57ae8d297424", "Key Vault Crypto User")
 CRYPTO_OFFICER = RoleDefinition("14b46e9e-c2b7-41b4-b07b-48a6ebf60603", "Key Vault Crypto Officer")
@@ -73,12 +86,25 @@ def policy_allows(policies: Iterable[AccessPolicy], key_permission: str) -> bool
     return any(held.lower() in (key_permission.lower(), "all") for policy in policies for held in policy.keys)
 
 
+def key_permissions(operations: Iterable[Operation]) -> list[str]:
+    return [operation.key_permission for operation in operations if operation.key_permission]
+
+
+def policy_uses_keys(policy: AccessPolicy) -> bool:
+    """Looking at keys is not using them."""
+    return any(policy_allows([policy], permission) for permission in key_permissions(_USE_KEY))
+
+
+def role_uses_keys(estate: Estate, assignment: RoleAssignment) -> bool:
+    return any(_role_allows(estate, assignment, operation) for operation in _USE_KEY)
+
+
 def _by_policy(estate: Estate, vault: Vault, principal_id: str, key_permission: str) -> Answer:
     if policy_allows(vault.policies_of(principal_id), key_permission):
         return Answer.YES
-    not_groups = {principal_id, estate.caller.principal.object_id}
-    not_groups |= {identity.principal_id for identity in map(estate.identity, estate.identities) if identity}
-    maybe_groups = (p for p in vault.policies if p.object_id.lower() not in not_groups and not p.application_id)
+    known = (principal_id, estate.caller.principal.object_id)
+    strangers = (p for p in vault.policies if p.object_id.lower() not in known and not p.application_id)
+    maybe_groups = (p for p in strangers if p.object_id.lower() not in estate.workload_principals)
     return Answer.UNKNOWN if policy_allows(maybe_groups, key_permission) else Answer.NO
 
 
@@ -100,10 +126,10 @@ def _by_caller_permissions(estate: Estate, operation: Operation, scope: Resource
 def _by_roles(estate: Estate, principal_id: str, operation: Operation, scope: ResourceId) -> Answer:
     if granting_assignments(estate, principal_id, operation, scope):
         return Answer.YES
-    listed = estate.assignments.get(scope)
-    if not isinstance(listed, tuple):
+    if not estate.knows_assignments_at(scope):
         return Answer.UNKNOWN
-    undecided = (a for a in listed if a.principal_id == principal_id or a.principal_type in ("Group", None))
+    undecided = estate.assignments_at(scope, principal_id)
+    undecided += [assignment for assignment in estate.group_assignments if estate.applies(assignment, scope)]
     might_allow = any(a.role_guid not in estate.roles or _role_allows(estate, a, operation) for a in undecided)
     return Answer.UNKNOWN if might_allow else Answer.NO
 

@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Iterable
 
+from provision.model import access
 from provision.model.ids import ResourceId
-from provision.model.objects import AccessPolicy, Principal
+from provision.model.objects import AccessPolicy, Principal, Vault
 
 
 def command(*words: object) -> str:
@@ -23,6 +24,14 @@ def add_key_permissions(vault: ResourceId, object_id: str, held: Iterable[Access
     return command(
         "az", "keyvault", "set-policy", *_locate(vault), "--object-id", object_id, "--key-permissions", *permissions
     )
+
+
+def let_plan_keys(principal: Principal, vault: Vault) -> str:
+    """The least with which Terraform can read the vault's keys."""
+    if vault.rbac:
+        return assign_role(principal, "Key Vault Reader", vault.id)
+    held = vault.policies_of(principal.object_id)
+    return add_key_permissions(vault.id, principal.object_id, held, access.key_permissions(access.PLAN_KEY))
 
 
 def on_cluster(verb: str, cluster: ResourceId, *flags: str) -> str:

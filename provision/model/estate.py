@@ -1,8 +1,10 @@
 """A frozen picture of what exists in Azure and in the cluster."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import (
@@ -49,6 +51,8 @@ class Estate:
     read_at: datetime
     api_server: ApiServer | None = None
     accounts: Mapping[AccountName, Account | Absent | Unreadable] = field(default_factory=dict)
+    # Those whose accounts the caller may not list; None stands for all of them at once.
+    unlisted_namespaces: frozenset[str | None] = frozenset()
     # A namespace's phase: "Active" or "Terminating".
     namespaces: Mapping[str, str | Absent | Unreadable] = field(default_factory=dict)
     identities: Mapping[ResourceId, Identity | Absent | Unreadable] = field(default_factory=dict)
@@ -57,9 +61,13 @@ class Estate:
     vaults: Mapping[ResourceId, SeenVault] = field(default_factory=dict)
     keys: Mapping[ResourceId, SeenKey] = field(default_factory=dict)
     # By vault.
-    key_names: Mapping[ResourceId, tuple[str, ...]] = field(default_factory=dict)
+    key_names: Mapping[ResourceId, tuple[str, ...] | Absent | Unreadable] = field(default_factory=dict)
     # By scope: the assignments that apply there, inherited ones included.
     assignments: Mapping[ResourceId, tuple[RoleAssignment, ...] | Absent | Unreadable] = field(default_factory=dict)
+    # By subscription or group: those too, and all that were made anywhere inside it.
+    assignments_within: Mapping[ResourceId, tuple[RoleAssignment, ...] | Absent | Unreadable] = field(
+        default_factory=dict
+    )
     # By GUID.
     roles: Mapping[str, RoleDefinition] = field(default_factory=dict)
     # What Azure says that the caller may do at a scope, group memberships included.
@@ -86,24 +94,68 @@ class Estate:
         seen = self.credentials.get(identity_id)
         return seen if isinstance(seen, tuple) else ()
 
+    def keys_in(self, vault_id: ResourceId) -> tuple[str, ...]:
+        seen = self.key_names.get(vault_id)
+        return seen if isinstance(seen, tuple) else ()
+
     def credential_for(self, identity_id: ResourceId, account: AccountName) -> Credential | None:
         return next((c for c in self.credentials_of(identity_id) if c.trusts(self.cluster.issuer, account)), None)
 
-    def identity_with_client_id(self, client_id: str) -> Identity | None:
-        readable = (seen for seen in self.identities.values() if isinstance(seen, Identity))
-        return next((identity for identity in readable if identity.client_id.lower() == client_id.lower()), None)
+    def identity_with_client_id(self, client_id: str | None) -> Identity | None:
+        return self._by_client_id.get((client_id or "").lower())
+
+    def role_name(self, assignment: RoleAssignment) -> str:
+        role = self.roles.get(assignment.role_guid)
+        return role.name if role else assignment.role_guid
 
     def assignment(self, principal_id: str, role_guid: str, scope: ResourceId) -> RoleAssignment | None:
         held = self.assignments_at(scope, principal_id)
         return next((found for found in held if found.scope == scope and found.role_guid == role_guid), None)
 
+    def assignments_of(self, principal_id: str) -> list[RoleAssignment]:
+        return list(self._by_principal.get(principal_id.lower(), {}).values())
+
     def assignments_at(self, scope: ResourceId, principal_id: str) -> list[RoleAssignment]:
         """The principal's known assignments that apply at a scope, the narrowest first."""
-        found = {
-            assignment.name: assignment
-            for listed in self.assignments.values()
-            if isinstance(listed, tuple)
-            for assignment in listed
-            if assignment.principal_id.lower() == principal_id.lower() and assignment.scope.contains(scope)
+        found = (assignment for assignment in self.assignments_of(principal_id) if self.applies(assignment, scope))
+        return sorted(found, key=lambda a: (not a.scope.subscription, -len(a.scope.segments), a.name))
+
+    def applies(self, assignment: RoleAssignment, scope: ResourceId) -> bool:
+        # A management group is in no resource's ID. Only a listing shows which subscriptions lie under it.
+        return assignment.scope.contains(scope) or (assignment.name, scope.subscription) in self._inherited
+
+    def knows_assignments_at(self, scope: ResourceId) -> bool:
+        wider = (self.assignments_within.get(place) for place in (scope.group_id, ResourceId(scope.segments[:2])))
+        return any(isinstance(listing, tuple) for listing in (self.assignments.get(scope), *wider))
+
+    @cached_property
+    def group_assignments(self) -> tuple[RoleAssignment, ...]:
+        """Those whose principal is, or may be, an Entra group."""
+        every = (assignment for held in self._by_principal.values() for assignment in held.values())
+        return tuple(assignment for assignment in every if assignment.principal_type in ("Group", None))
+
+    @cached_property
+    def workload_principals(self) -> frozenset[str]:
+        return frozenset(identity.principal_id.lower() for identity in self._by_client_id.values())
+
+    @cached_property
+    def _by_client_id(self) -> dict[str, Identity]:
+        return {seen.client_id.lower(): seen for seen in self.identities.values() if isinstance(seen, Identity)}
+
+    @cached_property
+    def _listed(self) -> list[tuple[ResourceId, RoleAssignment]]:
+        listings = (*self.assignments.items(), *self.assignments_within.items())
+        return [(scope, assignment) for scope, seen in listings if isinstance(seen, tuple) for assignment in seen]
+
+    @cached_property
+    def _by_principal(self) -> dict[str, dict[str, RoleAssignment]]:
+        index: defaultdict[str, dict[str, RoleAssignment]] = defaultdict(dict)
+        for _, assignment in self._listed:
+            index[assignment.principal_id.lower()][assignment.name] = assignment
+        return index
+
+    @cached_property
+    def _inherited(self) -> set[tuple[str, str]]:
+        return {
+            (a.name, scope.subscription) for scope, a in self._listed if scope.subscription and not a.scope.subscription
         }
-        return sorted(found.values(), key=lambda assignment: (-len(assignment.scope.segments), assignment.name))

@@ -51,6 +51,12 @@ class ResourceId:
         well_formed = text.startswith("/") and len(segments) % 2 == 0 and all(segments)
         if not well_formed or (segments and segments[0].lower() not in ("subscriptions", "providers")):
             raise ValueError(f"{text!r} is not an Azure resource ID")
+        return cls.stored(text)
+
+    @classmethod
+    def stored(cls, text: str) -> Self:
+        """Takes whatever Azure holds: a role's scope need not be made of pairs."""
+        segments = [segment for segment in text.split("/") if segment]
         for index, segment in enumerate(segments):
             if index % 2 == 0 or segments[index - 1] == "providers":
                 segments[index] = _FIXED_SEGMENTS.get(segment.lower(), segment)
@@ -114,6 +120,11 @@ class ResourceId:
 class AccountName:
     namespace: str
     name: str
+
+    @classmethod
+    def of_subject(cls, subject: str) -> Self | None:
+        found = re.fullmatch(r"system:serviceaccount:([a-z0-9][a-z0-9-]*):([a-z0-9][a-z0-9.-]*)", subject)
+        return cls(found[1], found[2]) if found else None
 
     @property
     def subject(self) -> str:

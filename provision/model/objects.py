@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from provision.model.ids import AccountName, ResourceId
 
@@ -60,6 +61,14 @@ class Cluster:
     workload_identity: bool
     entra: bool
     running: bool
+    node_group: str = ""
+    # Each with what it is to the cluster.
+    own_identities: Mapping[ResourceId, str] = field(default_factory=dict)
+
+    def role_of(self, identity: ResourceId) -> str | None:
+        """Set for an identity that AKS runs on or manages, which is no workload's."""
+        in_node_group = identity.group_id == ResourceId.of_group(self.id.subscription, self.node_group)
+        return self.own_identities.get(identity) or ("in the node group, which AKS manages" if in_node_group else None)
 
 
 @dataclass(frozen=True)
@@ -212,9 +221,9 @@ class RoleAssignment:
     condition_version: str | None = None
     delegated_identity: str | None = None
 
-    @property
+    @cached_property
     def scope(self) -> ResourceId:
-        return ResourceId.parse(self.stored_scope)
+        return ResourceId.stored(self.stored_scope)
 
     @property
     def id(self) -> ResourceId:

@@ -41,6 +41,15 @@ class SpecReader:
             return AccountName("", text)
         return AccountName(self.name(names.NAMESPACE, namespace), self.name(names.ACCOUNT, name))
 
+    def group(self, text: str) -> str | ResourceId:
+        if "/" not in text:
+            return self.name(names.GROUP, text)
+        group = _parse_id(text)
+        if group is None or not group.group or group != group.group_id:
+            cause = "This is neither a name nor the ID of a resource group."
+            self.reject(f"resource group {text!r}", cause, "Give its name, or /subscriptions/ID/resourceGroups/GROUP.")
+        return group or text
+
     def identity(self, text: str) -> str | ResourceId:
         return self._name_or_id(names.IDENTITY, ids.IDENTITY, text)
 

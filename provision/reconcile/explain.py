@@ -1,10 +1,11 @@
 """Says what a refusal means and what to do about it."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 from provision.model import commands
 from provision.model.ids import AccountName, ResourceId
-from provision.model.objects import Caller, Unreadable
+from provision.model.objects import Caller, Cluster, Unreadable
 from provision.model.problems import Problem
 from provision.model.refusal import Refusal
 
@@ -60,9 +61,33 @@ def unreadable(subject: str, seen: Unreadable, caller: Caller, scope: ResourceId
     return Problem("unreadable", subject, cause, "Ask an administrator to run:", (grant,))
 
 
-def cluster_access_command(caller: Caller, account: AccountName) -> str:
-    user = f"--user={caller.name if caller.principal.type == 'User' else caller.principal.object_id}"
-    binding = f"edit-{caller.principal.object_id[:8]}"
-    return commands.command(
-        "kubectl", "create", "rolebinding", binding, "-n", account.namespace, "--clusterrole=edit", user
+def cluster_switches(cluster: Cluster) -> Iterator[Problem]:
+    """Turning these on can restart the API server, so that is left to the user."""
+    switches = (
+        ("oidc-issuer-off", "Its OIDC issuer", cluster.issuer, "--enable-oidc-issuer"),
+        ("workload-identity-off", "Workload identity", cluster.workload_identity, "--enable-workload-identity"),
     )
+    for code, feature, is_on, flag in switches:
+        if not is_on:
+            turn_on = commands.on_cluster("update", cluster.id, flag)
+            next_step = "Turn it on at a quiet moment, since the API server may restart:"
+            yield Problem(code, f"cluster {cluster.id.name}", f"{feature} is off.", next_step, (turn_on,))
+
+
+def cluster_access_command(caller: Caller, account: AccountName) -> str:
+    return _bind(caller, "edit", account.namespace)
+
+
+def account_reader_commands(caller: Caller, namespaces: Iterable[str]) -> tuple[str, ...]:
+    """For the whole cluster, without namespaces."""
+    role = "serviceaccount-reader"
+    create = commands.command("kubectl", "create", "clusterrole", role, "--verb=get,list", "--resource=serviceaccounts")
+    return create, *(_bind(caller, role, namespace) for namespace in list(namespaces) or [""])
+
+
+def _bind(caller: Caller, role: str, namespace: str) -> str:
+    # AKS knows a person by user name, and an application by object ID.
+    user = caller.name if caller.principal.type == "User" else caller.principal.object_id
+    name = f"{role}-{caller.principal.object_id[:8]}"
+    binding = ("rolebinding", name, "-n", namespace) if namespace else ("clusterrolebinding", name)
+    return commands.command("kubectl", "create", *binding, f"--clusterrole={role}", f"--user={user}")

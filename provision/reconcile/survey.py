@@ -41,6 +41,9 @@ class Survey:
             read_at=datetime.now(UTC),
             api_server=self.site.api_server,
             accounts=dict(tables["accounts"]),
+            unlisted_namespaces=frozenset(
+                n for n, seen in tables["account lists"].items() if isinstance(seen, Unreadable)
+            ),
             namespaces=dict(tables["namespaces"]),
             identities=dict(tables["identities"]),
             credentials=dict(tables["credentials"]),
@@ -48,6 +51,7 @@ class Survey:
             keys=dict(tables["keys"]),
             key_names=dict(tables["key names"]),
             assignments=dict(tables["assignments"]),
+            assignments_within=dict(tables["assignment lists"]),
             roles={guid: role for guid, role in tables["roles"].items() if isinstance(role, RoleDefinition)},
             caller_permissions=dict(tables["permissions"]),
             cluster_rights=dict(tables["cluster rights"]),
@@ -55,8 +59,15 @@ class Survey:
 
     def account(self, name: AccountName) -> Account | Absent | Unreadable | None:
         """None where the cluster is not contacted."""
-        kube = self.site.kube
-        return self._once("accounts", name, lambda: kube.account(name)) if kube else None
+        kube, lists = self.site.kube, self._tables["account lists"]
+        was_listed = any(isinstance(lists.get(namespace), tuple) for namespace in (name.namespace, None))
+        return self._once("accounts", name, Absent if was_listed else lambda: kube.account(name)) if kube else None
+
+    def accounts_in(self, namespace: str | None) -> None:
+        """Of every namespace, without one."""
+        if kube := self.site.kube:
+            found = self._once("account lists", namespace, lambda: kube.accounts(namespace))
+            self._tables["accounts"].update({account.name: account for account in listed(found)})
 
     def namespace(self, name: str) -> None:
         if kube := self.site.kube:
@@ -87,8 +98,14 @@ class Survey:
     def key(self, vault: Vault, name: str) -> SeenKey:
         return self._once("keys", vault.id.child("keys", name), lambda: self._azure.keys.get(vault, name))
 
-    def key_names(self, vault: ResourceId) -> tuple[str, ...]:
-        return self._once("key names", vault, lambda: listed(self._azure.keys.names(vault)))
+    def listed_key(self, vault: Vault, name: str) -> SeenKey:
+        return self._once("keys", vault.id.child("keys", name), lambda: self._azure.keys.get_listed(vault, name))
+
+    def key_names(self, vault: ResourceId) -> tuple[str, ...] | Absent | Unreadable:
+        return self._once("key names", vault, lambda: self._azure.keys.names(vault))
+
+    def assignments_in(self, scope: ResourceId) -> tuple[RoleAssignment, ...] | Absent | Unreadable:
+        return self._once("assignment lists", scope, lambda: self._azure.roles.assignments_within(scope))
 
     def assignments(self, scope: ResourceId) -> tuple[RoleAssignment, ...] | Absent | Unreadable:
         return self._once("assignments", scope, lambda: self._azure.roles.assignments_at(scope))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
@@ -13,7 +14,7 @@ from provision.terraform.hcl import Attribute, Block, Commented, Expression, Ite
 from provision.terraform.labels import Names
 from provision.terraform.match import Matches
 from provision.terraform.providers import Providers
-from provision.terraform.resource import KEY, Issuer, Reference, Resource
+from provision.terraform.resource import CREDENTIAL, KEY, Issuer, Reference, Resource
 from provision.terraform.root import MARK, RootModule
 from provision.terraform.stale import stale_blocks
 
@@ -59,7 +60,10 @@ def bind(resources: Sequence[Resource], root: RootModule, dialect: Dialect, acce
     importing = [r for group in groups.values() for r in group if not r.referenced and addresses[r] not in root.imports]
     if importing:
         imports = (
-            Block("import", body=[Attribute("to", Expression(addresses[r])), Attribute("id", r.import_id)])
+            Block(
+                "import",
+                body=[Attribute("to", Expression(addresses[r])), Attribute("id", _import_id(r, root, parents))],
+            )
             for r in importing
         )
         binding.files[file_names.file("imports")] = render_file(_IMPORTS_HEADER, imports)
@@ -106,6 +110,19 @@ def _address_new(
                 address if address and address.startswith(prefix) else labels.label(resource.label, prefix)
             )
     return addresses
+
+
+def _import_id(resource: Resource, root: RootModule, parents: Mapping[ResourceId, str]) -> str:
+    """A credential's ID must spell its identity as the root does, or Terraform replaces it."""
+    if resource.type != CREDENTIAL:
+        return resource.import_id
+    credential = ResourceId.stored(resource.import_id)
+    identity = root.declarations.get(parents.get(credential.parent, ""))
+    group, name = (identity and identity.get(argument) for argument in ("resource_group_name", "name"))
+    if not (isinstance(group, str) and isinstance(name, str)):
+        return resource.import_id
+    spelled = ResourceId.of_group(credential.subscription, group).resource(ids.IDENTITY, name)
+    return str(spelled.child(*credential.segments[-2:]))
 
 
 def _in_doubt(resource: Resource, block: Block) -> Problem:

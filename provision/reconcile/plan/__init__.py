@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from provision.model.estate import Estate
 from provision.model.spec import Spec, Target
+from provision.reconcile.explain import cluster_switches
 from provision.reconcile.plan.account import plan_account
 from provision.reconcile.plan.changes import Action, Change, Draft, Plan
-from provision.reconcile.plan.cluster import check_cluster
 from provision.reconcile.plan.grants import plan_key_grant, plan_operators, plan_roles
 from provision.reconcile.plan.identity import plan_credential, plan_identity
 from provision.reconcile.plan.rights import check_rights
@@ -17,7 +17,8 @@ __all__ = ["Action", "Change", "Plan", "make_plan"]
 
 def make_plan(spec: Spec, targets: Iterable[Target], estate: Estate) -> Plan:
     draft = Draft(spec, estate)
-    check_cluster(draft)
+    for problem in cluster_switches(estate.cluster):
+        draft.refuse(problem)
     for target in targets:
         draft.target = target
         has_identity = plan_identity(draft)

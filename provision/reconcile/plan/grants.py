@@ -23,7 +23,7 @@ def plan_operators(draft: Draft, vault: ResourceId) -> None:
     ]
     # The key is made after the creator's grant, so in a vault that has one a missing grant was taken away on purpose.
     # A deferred role is the exception, and is only ever printed.
-    unfinished = not estate.key_names.get(vault) or (draft.spec.defer_grants and _uses_rbac(draft, vault))
+    unfinished = not estate.keys_in(vault) or (draft.spec.defer_grants and _uses_rbac(draft, vault))
     if live is None or (live.was_created_by(caller) and unfinished):
         operators.insert(0, caller)
     recovering_key = draft.spec.recover and isinstance(estate.keys.get(draft.target.key or vault), SoftDeleted)
@@ -47,7 +47,7 @@ def plan_key_grant(draft: Draft, key: ResourceId) -> None:
     who = (identity.id if identity else identity_id).name
     if not _uses_rbac(draft, vault):
         _plan_policy(draft, "access policy", f"{who} on {vault.name}", vault, identity_id, [access.DECRYPT])
-        others = [name for name in estate.key_names.get(vault, ()) if name.lower() != key.name.lower()]
+        others = [name for name in estate.keys_in(vault) if name.lower() != key.name.lower()]
         if others and draft.changes["grant", vault, identity_id].step:
             cause = (
                 f"An access policy covers every key in a vault, so {who} will also decrypt with {', '.join(others)}."
@@ -108,7 +108,7 @@ def _plan_policy(
     estate, about = draft.estate, ("grant", vault_id, grantee)
     vault, object_id = estate.vault(vault_id), _object_id(draft, grantee)
     held = vault.policies_of(object_id) if vault and object_id else ()
-    wanted = [operation.key_permission for operation in operations if operation.key_permission]
+    wanted = access.key_permissions(operations)
     missing = tuple(permission for permission in wanted if not policy_allows(held, permission))
     held_keys = [permission for policy in held for permission in policy.keys]
     before = {"key permissions": ", ".join(held_keys) or "none"} if held else {}

@@ -17,6 +17,7 @@ def describe(estate: Estate, selection: Selection, referenced_vaults: Collection
     """In an order that does not depend on the order in which Azure listed them."""
     by_principal = {identity.principal_id.lower(): identity for identity in selection.identities.values()}
     by_client = {identity.client_id.lower(): identity for identity in selection.identities.values()}
+    trusting = {c.subject: selection.identities[c.id.parent] for _, c in sorted(selection.credentials.items())}
     policies = sorted(selection.policies, key=lambda p: (p.vault, p.identity, p.policy.application_id or ""))
     assignments = sorted(selection.assignments.values(), key=lambda a: (a.scope, a.role_guid, a.name))
     return [
@@ -30,10 +31,12 @@ def describe(estate: Estate, selection: Selection, referenced_vaults: Collection
             describe_credential(estate.cluster, selection.identities[credential.id.parent], credential)
             for _, credential in sorted(selection.credentials.items())
         ),
-        *(describe_policy(selection.vaults[p.vault], selection.identities[p.identity], p.policy) for p in policies),
+        *(describe_policy(p.vault, selection.identities[p.identity], p.policy) for p in policies),
         *(describe_assignment(estate, by_principal[a.principal_id.lower()], a) for a in assignments),
         *(
-            describe_account(account, by_client.get((account.client_id or "").lower()))
+            describe_account(
+                account, by_client.get((account.client_id or "").lower()) or trusting.get(account.name.subject)
+            )
             for _, account in sorted(selection.accounts.items())
         ),
     ]

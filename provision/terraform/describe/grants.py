@@ -3,7 +3,7 @@
 from provision.model import ids
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
-from provision.model.objects import AccessPolicy, Identity, RoleAssignment, Vault
+from provision.model.objects import AccessPolicy, Identity, RoleAssignment
 from provision.terraform.describe.identity import file_of
 from provision.terraform.resource import ASSIGNMENT, POLICY, Body, Reference, Resource
 
@@ -19,9 +19,9 @@ _PERMISSIONS = {
 _SPELLINGS = {kind: {word.lower(): word for word in words.split()} for kind, words in _PERMISSIONS.items()}
 
 
-def describe_policy(vault: Vault, identity: Identity, policy: AccessPolicy) -> Resource:
+def describe_policy(vault: ResourceId, identity: Identity, policy: AccessPolicy) -> Resource:
     body = Body()
-    body.set("key_vault_id", Reference(vault.id, "id", str(vault.id)))
+    body.set("key_vault_id", Reference(vault, "id", str(vault)))
     body.set("tenant_id", _if_equal(policy.tenant_id, Reference(identity.id, "tenant_id", identity.tenant_id)))
     body.set("object_id", Reference(identity.id, "principal_id", identity.principal_id))
     body.optional("application_id", policy.application_id)
@@ -35,11 +35,11 @@ def describe_policy(vault: Vault, identity: Identity, policy: AccessPolicy) -> R
     compound = f"/applicationId/{policy.application_id}" if policy.application_id else ""
     return Resource(
         type=POLICY,
-        name=f"{identity.id.name} on {vault.id.name}",
-        label=f"{identity.id.name}_on_{vault.id.name}",
+        name=f"{identity.id.name} on {vault.name}",
+        label=f"{identity.id.name}_on_{vault.name}",
         file=file_of(identity),
-        import_id=f"{vault.id}/objectId/{identity.principal_id}{compound}",
-        subscription=vault.id.subscription,
+        import_id=f"{vault}/objectId/{identity.principal_id}{compound}",
+        subscription=vault.subscription,
         body=body,
     )
 
@@ -65,7 +65,7 @@ def describe_assignment(estate: Estate, identity: Identity, assignment: RoleAssi
     body.optional("delegated_managed_identity_resource_id", assignment.delegated_identity)
     if scope.value != assignment.stored_scope:
         body.ignored["scope"] = "Azure stores this scope in another letter case, which would replace the assignment."
-    role_name = role.name if role else assignment.role_guid
+    role_name = estate.role_name(assignment)
     return Resource(
         type=ASSIGNMENT,
         name=f"{identity.id.name} as {role_name} on {assignment.scope.name}",

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from provision.model import access, commands
+from provision.model import commands
 from provision.model.estate import Estate
 from provision.model.objects import Key, RotationPolicy, Unreadable, Vault
 from provision.model.problems import Problem
@@ -94,12 +94,7 @@ def _withheld(estate: Estate, vault: Vault, sealed: Unreadable, subject: str) ->
     if sealed.obstacle in ("firewall", "unreachable"):
         next_step = "Run this again, and Terraform too, from a network that reaches the vault; or --exclude the key."
         return problem(f"the vault cannot be reached from here. {sealed.message}", next_step)
-    caller = estate.caller.principal
-    if vault.rbac:
-        grant = commands.assign_role(caller, "Key Vault Reader", vault.id)
-    else:
-        wanted = [operation.key_permission for operation in access.PLAN_KEY if operation.key_permission]
-        grant = commands.add_key_permissions(vault.id, caller.object_id, vault.policies_of(caller.object_id), wanted)
+    grant = commands.let_plan_keys(estate.caller.principal, vault)
     cause = (
         "you may not read the key and its rotation policy in the vault itself, "
         "which Owner and Contributor do not allow."

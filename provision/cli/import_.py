@@ -1,0 +1,70 @@
+"""`provision import`: its flags, and the Search that they make."""
+
+from typing import Any
+
+import click
+
+from provision.cli import options
+from provision.cli.report import Report
+
+EXAMPLE = """\b
+Examples:
+  provision import --cluster civic-aks -g civic --dry-run
+  provision import --cluster civic-aks -g civic --namespace argocd --reference shared-vault --out terraform
+"""
+
+
+@click.command("import", epilog=EXAMPLE, short_help="Write Terraform for every workload identity that a cluster uses.")
+@options.cluster_options
+@click.option("--namespace", "namespaces", multiple=True, metavar="NS", help="Only this namespace. Repeatable.")
+@click.option(
+    "--identity-group",
+    "groups",
+    multiple=True,
+    metavar="GROUP|ID",
+    help="Only identities in this resource group. Repeatable.",
+)
+@click.option(
+    "--operator",
+    "operators",
+    multiple=True,
+    metavar="me|ID",
+    help="Check that this principal could plan the result. Repeatable.",
+)
+@options.output_options
+@click.option(
+    "--subscription",
+    "subscriptions",
+    multiple=True,
+    metavar="ID",
+    help=f"The cluster's first, then others to search. Repeatable. {options.DEFAULT_SUBSCRIPTION}",
+)
+@options.connection_options
+@options.json_option
+def import_(
+    namespaces: tuple[str, ...],
+    groups: tuple[str, ...],
+    operators: tuple[str, ...],
+    subscriptions: tuple[str, ...],
+    as_json: bool,
+    **rest: Any,
+) -> None:
+    """Find the identities that a cluster's ServiceAccounts use, with their credentials, grants, vaults and keys, and
+    write Terraform whose first plan is imports only. Changes nothing in Azure or the cluster."""
+    from provision.model import names
+    from provision.model.spec_reader import SpecReader
+
+    shared = options.Shared(subscription=subscriptions[0] if subscriptions else None, **rest)
+    with Report("import", as_json=as_json) as report:
+        read = SpecReader()
+        read.name(names.CLUSTER, shared.cluster)
+        read.name(names.GROUP, shared.resource_group)
+        namespaces = tuple(dict.fromkeys(read.name(names.NAMESPACE, namespace) for namespace in namespaces))
+        identity_groups = [read.group(group) for group in groups]
+        searched = [read.subscription(subscription) for subscription in subscriptions]
+        checked = read.operators(operators)
+        read.finish()
+
+        from provision.cli.import_run import run_import
+
+        run_import(report, shared, namespaces, identity_groups, searched, checked)

@@ -1,0 +1,48 @@
+"""What a discovery could not see, each with the grant that would show it. Pure."""
+
+from collections.abc import Iterable
+
+from provision.model import commands
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.objects import Unreadable
+from provision.model.problems import Problem
+from provision.reconcile.discovery.links import Search
+from provision.reconcile.explain import account_reader_commands, cluster_switches, unreadable
+
+
+def find_gaps(estate: Estate, search: Search) -> tuple[list[Problem], list[Problem]]:
+    """Returns problems and warnings. A closed subscription is only a warning: many callers have rights on one group."""
+    caller = estate.caller
+    problems = [
+        unreadable(subject.format(scope.name), seen, caller, scope)
+        for subject, table in (
+            ("the credentials of identity {}", estate.credentials),
+            ("vault {}", estate.vaults),
+            ("the keys of vault {}", estate.key_names),
+            ("key {}", estate.keys),
+        )
+        for scope, seen in sorted(table.items(), key=lambda entry: entry[0])
+        if isinstance(seen, Unreadable)
+    ]
+    if closed := sorted(namespace or "" for namespace in estate.unlisted_namespaces):
+        cause = "You may not list ServiceAccounts, so those that only an annotation links to an identity are missed."
+        next_step = "Pass --namespace for those that you may read, or ask a cluster administrator to run:"
+        grant = account_reader_commands(caller, filter(None, closed))
+        problems.append(Problem("unreadable", f"cluster {estate.cluster.id.name}", cause, next_step, grant))
+    return problems, [*cluster_switches(estate.cluster), *_closed_scopes(estate, search.subscriptions)]
+
+
+def _closed_scopes(estate: Estate, subscriptions: Iterable[ResourceId]) -> list[Problem]:
+    cause = "You may not list all of it, so identities, vaults and roles outside your groups may be missed."
+    return [
+        Problem(
+            "partly-visible",
+            f"subscription {subscription.name}",
+            cause,
+            "To see everything, ask an administrator to run:",
+            (commands.assign_role(estate.caller.principal, "Reader", subscription),),
+        )
+        for subscription in subscriptions
+        if isinstance(estate.assignments_within.get(subscription), Unreadable)
+    ]

@@ -79,7 +79,7 @@ class Shell:
         finally:
             process.kill()
         assert "Traceback" not in stderr, stderr
-        assert status in (None, process.returncode), stdout + stderr
+        assert status == process.returncode, stdout[-5000:] + stderr[-10000:]
         return Result(process.returncode, stdout, stderr)
 
     def paste(self, line):
@@ -87,6 +87,9 @@ class Shell:
 
     def bootstrap(self, *flags, status=0):
         return self.run("provision", "bootstrap", *flags, "--yes", "--json", status=status)
+
+    def import_(self, *flags, status=0):
+        return self.run("provision", "import", *flags, "--json", status=status)
 
     def verify(self, *flags, status=0):
         return self.run("provision", "verify", "--json", *flags, status=status)
@@ -100,7 +103,7 @@ class Shell:
         self.terraform("init", "-input=false", engine=engine)
         plan = self.terraform("plan", "-input=false", engine=engine).output
         assert f"Plan: {imports} to import, 0 to add, 0 to change, 0 to destroy." in plan, without_noise(plan)
-        assert "Warning:" not in plan, plan
+        assert "Warning:" not in plan, plan[plan.index("Warning:") :]
 
     def az_login(self):
         """Returns this shell with the real Azure CLI signed in, and no other credential."""

@@ -92,8 +92,8 @@ def _address_new(
         obstacle = resource.obstacle
         if resource.type == KEY and resource.id and resource.id.parent in others_vaults:
             obstacle = LeftOut(resource.kind, resource.name, "its vault is only referenced")
-        elif resource.type == KEY and resource.id and resource.id.parent in withheld:
-            obstacle = Problem("withheld", resource.subject, "Withheld from Terraform along with its vault.")
+        elif not isinstance(obstacle, LeftOut) and withheld.intersection(resource.depends_on):
+            obstacle = Problem("withheld", resource.subject, "Withheld from Terraform along with what it refers to.")
         elif doubt := matches.doubts.get(resource):
             obstacle = obstacle or _in_doubt(resource, doubt)
 

@@ -88,6 +88,8 @@ class Resource:
     # The ID by which other resources refer to it, and what they can read from it.
     id: ResourceId | None = None
     exports: Mapping[str, str] = field(default_factory=dict)
+    # If one of these is withheld, so is this.
+    depends_on: tuple[ResourceId, ...] = ()
     protected: bool = False
     # A data source: the object is looked up and stays its owner's.
     referenced: bool = False

@@ -41,6 +41,7 @@ def describe_policy(vault: ResourceId, identity: Identity, policy: AccessPolicy)
         import_id=f"{vault}/objectId/{identity.principal_id}{compound}",
         subscription=vault.subscription,
         body=body,
+        depends_on=(identity.id, vault),
     )
 
 
@@ -74,6 +75,7 @@ def describe_assignment(estate: Estate, identity: Identity, assignment: RoleAssi
         import_id=str(assignment.id),
         subscription=assignment.scope.subscription or identity.id.subscription,
         body=body,
+        depends_on=(identity.id, assignment.scope.top),
     )
 
 

@@ -1,6 +1,7 @@
 """An identity and its credentials."""
 
 from provision.model.objects import Cluster, Credential, Identity
+from provision.terraform.describe.group import group_obstacle
 from provision.terraform.describe.tags import add_tags
 from provision.terraform.resource import CREDENTIAL, IDENTITY, Body, Issuer, Reference, Resource
 
@@ -25,6 +26,7 @@ def describe_identity(identity: Identity) -> Resource:
         subscription=identity.id.subscription,
         body=body,
         id=identity.id,
+        obstacle=group_obstacle("identity", identity.id),
         exports={
             "id": str(identity.id),
             "resource_group_name": identity.id.group,
@@ -52,4 +54,5 @@ def describe_credential(cluster: Cluster, identity: Identity, credential: Creden
         import_id=str(identity.id.child("federatedIdentityCredentials", credential.id.name)),
         subscription=identity.id.subscription,
         body=body,
+        depends_on=(identity.id,),
     )

@@ -47,6 +47,7 @@ def describe_key(estate: Estate, vault: Vault, key: Key) -> Resource:
         body=body,
         id=key.id,
         exports={"resource_versionless_id": str(vault.id.child("keys", key.id.name))},
+        depends_on=(vault.id,),
         protected=True,
         obstacle=_obstacle(estate, vault, key, name),
     )

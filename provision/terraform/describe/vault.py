@@ -1,6 +1,9 @@
 """A vault. It never gets an inline `access_policy`, which would claim everybody's policies."""
 
 from provision.model.objects import NetworkRules, Vault
+from provision.model.problems import Problem
+from provision.model.selection import LeftOut
+from provision.terraform.describe.group import group_obstacle
 from provision.terraform.describe.tags import add_tags
 from provision.terraform.resource import VAULT, Body, Resource
 
@@ -49,6 +52,9 @@ def _network_acls(rules: NetworkRules) -> Body:
 
 
 def _resource(vault: Vault, body: Body, *, referenced: bool) -> Resource:
+    obstacle: Problem | LeftOut | None = group_obstacle("vault", vault.id)
+    if obstacle and referenced:
+        obstacle = LeftOut("vault", vault.id.name, "azurerm cannot look it up, so the grants name it by its ID")
     return Resource(
         type=VAULT,
         name=vault.id.name,
@@ -61,4 +67,5 @@ def _resource(vault: Vault, body: Body, *, referenced: bool) -> Resource:
         exports={"id": str(vault.id), "tenant_id": vault.tenant_id},
         protected=not referenced,
         referenced=referenced,
+        obstacle=obstacle,
     )

@@ -34,6 +34,12 @@ def founding(azure):
 
 
 @pytest.fixture
+def cluster(azure):
+    ESTATES["cluster"].build(azure)
+    return azure
+
+
+@pytest.fixture
 def shell(azure, tmp_path):
     """The subscription's owner, in an empty folder."""
     return Shell(tmp_path, azure.environment())

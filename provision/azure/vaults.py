@@ -6,7 +6,7 @@ from typing import Any
 
 from azure.mgmt.keyvault import KeyVaultManagementClient
 
-from provision.azure.connection import SEND_ONCE, Connection, listed, read, refusals
+from provision.azure.connection import SEND_ONCE, Connection, read, refusals
 from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, AccessPolicy, NetworkRules, SoftDeleted, Unreadable, Vault
@@ -29,9 +29,9 @@ class Vaults:
         pages = operations.list_by_resource_group(scope.group) if scope.group else operations.list_by_subscription()
         return read(lambda: tuple(map(self._vault, pages)))
 
-    def deleted(self, subscription: ResourceId) -> tuple[SoftDeleted, ...]:
-        """Empty for a caller who may not read the subscription."""
-        return listed(read(lambda: tuple(map(_deleted, self._operations(subscription).list_deleted()))))
+    def deleted(self, subscription: ResourceId) -> tuple[SoftDeleted, ...] | Absent | Unreadable:
+        """Unlike other lists, this one is refused, and not merely filtered, without a right on the subscription."""
+        return read(lambda: tuple(map(_deleted, self._operations(subscription).list_deleted())))
 
     def is_name_taken(self, vault: ResourceId) -> bool:
         """False for a caller who may not ask."""

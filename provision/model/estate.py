@@ -68,6 +68,8 @@ class Estate:
     assignments_within: Mapping[ResourceId, tuple[RoleAssignment, ...] | Absent | Unreadable] = field(
         default_factory=dict
     )
+    # Subscriptions and groups of which the caller may see only a part.
+    closed_scopes: frozenset[ResourceId] = frozenset()
     # By GUID.
     roles: Mapping[str, RoleDefinition] = field(default_factory=dict)
     # What Azure says that the caller may do at a scope, group memberships included.

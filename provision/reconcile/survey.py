@@ -16,6 +16,7 @@ from provision.model.objects import (
     Identity,
     RoleAssignment,
     RoleDefinition,
+    SoftDeleted,
     Unreadable,
     Vault,
 )
@@ -41,9 +42,7 @@ class Survey:
             read_at=datetime.now(UTC),
             api_server=self.site.api_server,
             accounts=dict(tables["accounts"]),
-            unlisted_namespaces=frozenset(
-                n for n, seen in tables["account lists"].items() if isinstance(seen, Unreadable)
-            ),
+            unlisted_namespaces=self._refused("account lists"),
             namespaces=dict(tables["namespaces"]),
             identities=dict(tables["identities"]),
             credentials=dict(tables["credentials"]),
@@ -52,6 +51,7 @@ class Survey:
             key_names=dict(tables["key names"]),
             assignments=dict(tables["assignments"]),
             assignments_within=dict(tables["assignment lists"]),
+            closed_scopes=self._refused("deleted vaults") | self._refused("assignment lists"),
             roles={guid: role for guid, role in tables["roles"].items() if isinstance(role, RoleDefinition)},
             caller_permissions=dict(tables["permissions"]),
             cluster_rights=dict(tables["cluster rights"]),
@@ -95,6 +95,9 @@ class Survey:
     def vaults_in(self, scope: ResourceId) -> tuple[Vault, ...] | Absent | Unreadable:
         return self._once("vault lists", scope, lambda: self._azure.vaults.within(scope))
 
+    def deleted_vaults(self, subscription: ResourceId) -> tuple[SoftDeleted, ...] | Absent | Unreadable:
+        return self._once("deleted vaults", subscription, lambda: self._azure.vaults.deleted(subscription))
+
     def key(self, vault: Vault, name: str) -> SeenKey:
         return self._once("keys", vault.id.child("keys", name), lambda: self._azure.keys.get(vault, name))
 
@@ -128,7 +131,7 @@ class Survey:
         subscription = ResourceId.of_subscription(vault.subscription)
 
         def deleted() -> SeenVault | None:
-            candidates = self._once("deleted vaults", subscription, lambda: vaults.deleted(subscription))
+            candidates = listed(self.deleted_vaults(subscription))
             return next((entry for entry in candidates if entry.id.name.lower() == vault.name.lower()), None)
 
         def taken() -> SeenVault | None:
@@ -136,6 +139,9 @@ class Survey:
 
         together(deleted, taken)
         return deleted() or taken() or seen
+
+    def _refused(self, table: str) -> frozenset[Any]:
+        return frozenset(key for key, seen in self._tables[table].items() if isinstance(seen, Unreadable))
 
     def _once(self, table: str, key: Hashable, fetch: Callable[[], T]) -> T:
         with self._locks[table, key]:

@@ -28,7 +28,7 @@ def on_a_terminal(shell, *command, answer):
 
 
 def test_help_loads_no_sdk(shell):
-    for command in ("bootstrap", "verify", "demo", "sandbox"):
+    for command in ("bootstrap", "import", "verify", "demo", "sandbox"):
         result = shell.run(sys.executable, "-X", "importtime", "-m", "provision", command, "--help")
 
         loaded = {line.rsplit("|", 1)[-1].strip().split(".")[0] for line in result.stderr.splitlines()}

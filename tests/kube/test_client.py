@@ -66,6 +66,8 @@ def test_create_read_and_annotate(sandbox, kube):
     with pytest.raises(Refusal) as stale:
         kube.annotate(created, {"c": "3"})
     assert stale.value.status == 409
+    assert kube.accounts("apps") == (kube.account(WEB),)
+    assert (kube.account(WEB) in kube.accounts(None), kube.accounts("missing")) == (True, ())
     assert kube.issuer() == sandbox.cluster("civic-aks").issuer
     assert kube.allows(ClusterRight("create", "namespaces"))
 

@@ -44,5 +44,5 @@ def _closed_scopes(estate: Estate, subscriptions: Iterable[ResourceId]) -> list[
             (commands.assign_role(estate.caller.principal, "Reader", subscription),),
         )
         for subscription in subscriptions
-        if isinstance(estate.assignments_within.get(subscription), Unreadable)
+        if subscription in estate.closed_scopes
     ]

@@ -28,6 +28,8 @@ def read_estate(survey: Survey, search: Search) -> Estate:
         partial(_read_identities, survey, search),
         *(partial(survey.vaults_in, subscription) for subscription in search.subscriptions),
         *(partial(survey.assignments_in, subscription) for subscription in search.subscriptions),
+        # Only to learn whether the other lists are whole: Azure filters those without a word.
+        *(partial(survey.deleted_vaults, subscription) for subscription in search.subscriptions),
     )
     links = find_links(survey.estate(), search)
     each(survey.account, {link.account for link in links})

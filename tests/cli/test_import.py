@@ -1,0 +1,238 @@
+"""What `provision import` finds, what it leaves out, and how it says so."""
+
+from collections import Counter
+
+import pytest
+
+from tests.shell import CLIENT_ID, CLUSTER
+
+CI = "11111111-1111-1111-1111-111111111111"
+
+
+def names(result, kind):
+    return [resource["name"] for resource in result.json["resources"] if resource["kind"] == kind]
+
+
+def reasons(result):
+    return {f"{entry['kind']} {entry['name']}": entry["reason"] for entry in result.json["left_out"]}
+
+
+def federate(azure, identity, account):
+    subject = f"system:serviceaccount:{account.replace('/', ':')}"
+    azure.add_credential(identity, account.replace("/", "-"), azure.cluster("civic-aks").issuer, subject)
+
+
+def test_the_tree_shows_what_each_workload_can_reach(cluster, shell):
+    argocd = cluster.identity("argocd")
+    cluster.kube.add_account("argocd", "server", {CLIENT_ID: argocd.client_id})
+    federate(cluster, argocd, "old/gone")
+
+    text = shell.run("provision", "import", *CLUSTER, "--dry-run").stdout
+
+    assert "Found 6 workloads on 4 identities" in text
+    assert "  argocd/aks-argocd\n  └─ identity argocd\n     ├─ access policy on civic-argocd: keys Get, List," in text
+    assert "     └─ vault civic-argocd\n        └─ key sops-key\n" in text
+    assert "  argocd/server\n  └─ identity argocd (no credential trusts this account) (see above)\n" in text
+    assert "  old/gone (no such account in the cluster)\n" in text
+    assert "Would write" in text
+    assert list(shell.folder.iterdir()) == []
+
+
+def test_everything_that_is_left_out_has_its_reason(azure, shell):
+    aks = azure.add_cluster("civic-aks", "civic", entra=True, kubelet_identity=True, addons=["omsagent"])
+    addon = aks.addon_identities["omsagent"]
+    federate(azure, addon, "kube-system/ama")
+    azure.kube.add_account("kube-system", "ama", {CLIENT_ID: addon.client_id})
+    azure.kube.add_account("apps", "app-registration", {CLIENT_ID: CI})
+    web = azure.add_identity("web", "civic")
+    federate(azure, web, "apps/web")
+    subject = "system:serviceaccount:apps:web"
+    azure.add_credential(web, "green", "https://westus2.oic.prod-aks.azure.com/t/other/", subject)
+    azure.add_credential(web, "github", "https://token.actions.githubusercontent.com", "repo:a/b")
+    azure.add_credential(
+        web, "binding", "https://ib.oic.prod-aks.azure.com/t/w", "system:x", "api://AKSIdentityBinding"
+    )
+    azure.add_credential(web, "flexible", aks.issuer, None)
+    azure.add_credential(azure.add_identity("broken", "civic"), "slash", aks.issuer.rstrip("/"), subject)
+    azure.add_credential(azure.add_identity("unrelated", "civic"), "theirs", "https://other.example/", subject)
+    management_group = "/providers/Microsoft.Management/managementGroups/org"
+    azure.add_role_assignment(web.principal_id, "Key Vault Crypto User", management_group)
+    azure.add_role_assignment(azure.owner.object_id, "Key Vault Reader", azure.add_group("civic").id)
+    roles, secrets = azure.add_vault("roles", "civic", rbac=True), azure.add_vault("secrets", "civic")
+    azure.add_key(roles, "tls", managed=True)
+    azure.add_policy(roles, web.principal_id, keys=["Decrypt"])
+    azure.add_policy(secrets, web.principal_id, keys=["Get"], secrets=["Get"])
+    azure.add_policy(secrets, web.principal_id, secrets=["List"])
+
+    result = shell.import_(*CLUSTER)
+
+    expected = {
+        "identity civic-aks-agentpool": "the kubelet's identity",
+        "identity omsagent-civic-aks": "the add-on omsagent",
+        "service account kube-system/ama": "the add-on omsagent",
+        "service account apps/app-registration": "app registration",
+        "credential web/green": "another cluster",
+        "credential web/github": "another issuer",
+        "credential web/binding": "AKS identity binding",
+        "credential web/flexible": "expression",
+        "credential broken/slash": "by a slash",
+        "role web as Key Vault Crypto User on org": "inherited",
+        "key roles/tls": "backs a certificate",
+        "access policy web on roles": "uses RBAC",
+        "access policy web on secrets": "a second entry",
+        "vault secrets": "no workload may use its keys",
+    }
+    found = reasons(result)
+    assert {name: expected.get(name, "?") in reason for name, reason in found.items()} == dict.fromkeys(expected, True)
+    assert [resource["name"] for resource in result.json["resources"]] == ["roles", "web", "apps-web", "web on secrets"]
+
+
+def test_lists_are_asked_for_once_and_shared_objects_appear_once(cluster, shell):
+    vault = cluster.vault("civic-argocd")
+    for number in range(30):
+        identity = cluster.add_identity(f"app-{number}", "civic")
+        federate(cluster, identity, f"apps/app-{number}")
+        federate(cluster, identity, f"jobs/app-{number}")
+        cluster.add_policy(vault, identity.principal_id, keys=["Decrypt"])
+    cluster.latency = 0.1
+
+    result = shell.import_(*CLUSTER, "--dry-run")
+
+    assert (len(names(result, "identity")), names(result, "vault"), len(names(result, "key"))) == (
+        34,
+        ["civic-argocd"],
+        1,
+    )
+    asked = Counter(request.path.rsplit("/", 1)[-1] for request in cluster.requests if request.service != "entra")
+    assert [asked[name] for name in ("userAssignedIdentities", "vaults", "roleAssignments", "serviceaccounts")] == [
+        1
+    ] * 4
+    assert (asked["federatedIdentityCredentials"], asked.total() <= 34 + 16) == (34, True)
+    starts = sorted(request.started for request in cluster.requests if request.path.endswith("IdentityCredentials"))
+    assert min(later - earlier for earlier, later in zip(starts, starts[3:], strict=False)) < cluster.latency
+
+
+def test_more_accounts_than_one_page(cluster, shell):
+    for number in range(501):
+        cluster.kube.add_account("crowd", f"account-{number}")
+
+    result = shell.import_(*CLUSTER, "--dry-run")
+
+    assert "external-dns/external-dns" in names(result, "service account")
+    assert sum(request.path.endswith("/serviceaccounts") for request in cluster.requests) == 2
+
+
+def test_a_namespace_narrows_it(cluster, shell):
+    federate(cluster, cluster.identity("loki"), "other/loki")
+
+    result = shell.import_(*CLUSTER, "--namespace", "loki", "--namespace", "argocd")
+
+    assert (names(result, "identity"), names(result, "credential")) == (["argocd", "loki"], ["aks-argocd", "loki"])
+    assert reasons(result)["credential loki/other-loki"] == "its account other/loki is outside --namespace"
+
+
+def test_groups_narrow_it_and_subscriptions_widen_it(cluster, shell):
+    other = cluster.add_subscription()
+    far = cluster.add_identity("far", "identities", subscription=other)
+    cluster.kube.add_account("apps", "far", {CLIENT_ID: far.client_id})
+    assert "another --subscription" in reasons(shell.import_(*CLUSTER, "--dry-run"))["service account apps/far"]
+
+    by_group = shell.import_(*CLUSTER, "--dry-run", "--identity-group", far.group.id.upper())
+    wider = shell.import_(*CLUSTER, "--subscription", cluster.subscription_id, "--subscription", other)
+
+    assert names(by_group, "identity") == ["far"]
+    assert len(names(wider, "identity")) == 5
+    assert f"provider = azurerm.subscription_{other[:8]}" in shell.files()["identity-far.tf"]
+    assert shell.import_(*CLUSTER, "--identity-group", "typo", status=1).codes == ["unknown-group"]
+
+
+def test_a_pattern_that_matches_nothing_is_a_warning(cluster, shell):
+    result = shell.import_(
+        *CLUSTER, "--dry-run", "--reference", "civic-argo", "--exclude", "sops-key", "--exclude", "lokki"
+    )
+
+    assert [warning["subject"] for warning in result.json["warnings"]] == ["--reference civic-argo", "--exclude lokki"]
+    assert names(result, "key") == []
+
+
+@pytest.mark.parametrize("lists_forbidden", [False, True])
+def test_a_reader_of_one_group_is_told_what_may_be_missing(cluster, shell_of, lists_forbidden):
+    cluster.quirks.subscription_lists_forbidden = lists_forbidden
+    reader = shell_of(("Reader", cluster.add_group("civic").id))
+
+    result = reader.import_(*CLUSTER, "--no-cluster", "--reference", "civic-argocd")
+
+    assert (len(names(result, "identity")), len(names(result, "role")), result.warning_codes) == (
+        4,
+        4,
+        ["partly-visible"],
+    )
+    assert len(reader.files("terraform/gitops")) == 4
+    assert not [request for request in cluster.requests if request.service == "cluster"]
+
+
+def test_accounts_that_cannot_be_listed_are_read_one_by_one(cluster, shell_of):
+    caller = shell_of(("Owner", f"/subscriptions/{cluster.subscription_id}"), cluster_admin=False)
+    cluster.kube.allow(caller.principal.object_id, ["get"], ["serviceaccounts"], "argocd")
+
+    result = caller.import_(*CLUSTER, "--reference", "civic-argocd", status=1)
+
+    assert (result.codes, names(result, "service account")) == (["unreadable"], ["argocd/aks-argocd"])
+
+
+def test_a_stale_vault_list_is_not_trusted(cluster, shell):
+    cluster.quirks.stale_vault_list = True
+    cluster.soft_delete_vault(cluster.vault("civic-argocd"))
+
+    result = shell.import_(*CLUSTER)
+
+    assert names(result, "vault") + names(result, "access policy") == []
+
+
+def test_it_says_when_an_operator_could_not_plan(cluster, shell, shell_of):
+    ci = shell_of()
+    flags = (*CLUSTER, "--operator", ci.principal.object_id)
+    group, vault = cluster.add_group("civic").id, cluster.vault("civic-argocd")
+
+    nothing = shell.import_(*flags, status=1)
+    cluster.add_role_assignment(ci.principal.object_id, "Reader", group)
+    only_reader = shell.import_(*flags)
+    cluster.add_policy(vault, ci.principal.object_id, keys=["get", "getrotationpolicy"])
+    enough = shell.import_(*flags)
+
+    assert nothing.codes == ["cannot-plan"]
+    assert nothing.commands("cannot-plan")[0].endswith(f"--role Reader --scope {group}")
+    assert only_reader.commands("may-not-plan") == nothing.commands("cannot-plan")[1:]
+    assert only_reader.commands("may-not-plan")[0].endswith("--key-permissions get getrotationpolicy")
+    assert (enough.json["warnings"], cluster.writes) == ([], [])
+    ci.assert_imports_only(18)
+
+
+@pytest.mark.parametrize(("version", "written"), [("4.74", False), ("4.76", True), ("5", True)])
+def test_a_release_policy_is_written_for_the_providers_that_read_it(cluster, shell, version, written):
+    cluster.add_key(cluster.vault("civic-argocd"), "released", kty="RSA-HSM", release_policy={"version": "1.0.0"})
+
+    result = shell.import_(*CLUSTER, "--azurerm-version", version)
+
+    block = '  release_policy {\n    json = "{\\"version\\": \\"1.0.0\\"}"\n  }\n'
+    assert (block in shell.files()["vault-civic-argocd.tf"]) is written
+    assert ('">= 4.76, < 6.0"' if written else '">= 4.65, < 4.76"') in shell.files()["versions.tf"]
+    assert result.warning_codes == ([] if written else ["release-policy"])
+    shell.terraform("fmt", "-check")
+
+
+def test_a_cluster_without_workloads_writes_nothing(empty, shell):
+    assert "Found 0 workloads" in shell.run("provision", "import", *CLUSTER).stdout
+    assert list(shell.folder.iterdir()) == []
+
+
+def test_a_cluster_without_an_issuer(azure, shell):
+    azure.add_cluster("civic-aks", "civic", oidc=False)
+
+    assert "oidc-issuer-off" in shell.import_(*CLUSTER, status=1).codes
+
+
+def test_wrong_values_are_told_together(shell):
+    result = shell.import_(*CLUSTER, "--namespace", "A", "--identity-group", "/x", "--subscription", "y", status=2)
+
+    assert result.codes == ["invalid-input"] * 3

@@ -127,7 +127,7 @@ class Shell:
 def without_noise(plan):
     """Only the lines of a plan that show a change."""
     return "\n".join(
-        line for line in plan.splitlines() if re.match(r"\s*([-+~]|# .*(will be (?!imp)|must be))|Plan", line)
+        line for line in plan.splitlines() if re.match(r"\s*([-+~/]+ |# .*(will be (?!imp)|must be))|Plan", line)
     )
 
 

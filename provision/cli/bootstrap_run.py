@@ -100,7 +100,7 @@ class BootstrapRun:
             target.workload.account: identity for target in targets if (identity := estate.identity(target.identity))
         }
         created = {change.subject for change in done if change.action is Action.CREATE}
-        return prepare(estate, select_targets(estate, targets), self._destination, wiring, created)
+        return prepare(estate, select_targets(estate, targets), self._destination, wiring, created, new_accounts=True)
 
     def _say_what_was_done(self, done: Sequence[Change]) -> None:
         report = self._report

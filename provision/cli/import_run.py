@@ -18,6 +18,7 @@ from provision.model.objects import Identity
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.spec import ME
 from provision.reconcile.discovery import Inventory, Search, read_estate, take_inventory
+from provision.reconcile.discovery.gaps import vanished
 from provision.reconcile.discovery.operators import check_operator
 from provision.reconcile.explain import account_reader_commands
 from provision.reconcile.site import Site
@@ -43,7 +44,17 @@ def run_import(
     identity_groups = tuple(dict.fromkeys(ResourceId.of_group(home, g) if isinstance(g, str) else g for g in groups))
     searched = dict.fromkeys((home, *subscriptions, *(group.subscription for group in identity_groups)))
     principals = dict.fromkeys(site.caller.principal.object_id if name == ME else name for name in operators)
-    search = Search(tuple(map(ResourceId.of_subscription, searched)), namespaces, identity_groups, tuple(principals))
+    search = Search(
+        tuple(map(ResourceId.of_subscription, searched)),
+        namespaces,
+        identity_groups,
+        tuple(principals),
+        shared.exclude,
+        shared.reference,
+    )
+    if ResourceId.of_group(home, site.cluster.node_group) in identity_groups:
+        # Named outright, the node group is searched like any other.
+        site = replace(site, cluster=replace(site.cluster, node_group=""))
     with report.activity.working("Reading Azure and the cluster"):
         estate = read_estate(Survey(site), search)
         inventory = take_inventory(estate, search)
@@ -53,7 +64,7 @@ def run_import(
     handover = replace(handover, left_out=handover.left_out + inventory.left_out)
     hand_over(report, handover, destination, dry_run=shared.dry_run)
     report.problems += inventory.problems
-    report.warn(inventory.warnings)
+    report.warn([*inventory.warnings, *vanished(estate, search, handover.declared)])
     for finding in filter(None, (check_operator(estate, handover.selection, operator) for operator in principals)):
         if finding.code == "cannot-plan":
             report.problems.append(finding)

@@ -70,7 +70,7 @@ def _grants(estate: Estate, reach: Reach, keys: list[ResourceId]) -> list[_Node]
     for vault_id in sorted(reach.key_scopes):
         leaves = [_Node((f"key {key.name}",)) for key in keys if key.parent == vault_id]
         nodes.append(_Node((f"vault {vault_id.name}",), leaves))
-    return nodes or [_Node((Styled("no grant of its own", "faint"),))]
+    return nodes or [_Node((Styled("no grant of its own in the subscriptions that were searched", "faint"),))]
 
 
 def _permissions(policy: AccessPolicy) -> dict[str, tuple[str, ...]]:

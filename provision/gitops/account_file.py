@@ -20,18 +20,18 @@ def account_path(name: AccountName, account: Account | None) -> PurePath:
     return PurePath(name.namespace, f"{name.name}.values.yaml" if helm else f"{name.name}.yaml")
 
 
-def account_file(name: AccountName, account: Account | None, identity: Identity) -> str:
-    """`account` is None where the cluster was not read."""
-    if account is None:
+def account_file(name: AccountName, account: Account | None, identity: Identity, *, new: bool = False) -> str:
+    """`account` is None where the cluster was not read. Then only one that is meant to be `new` is written whole."""
+    if account is None and new:
         return _yaml("Commit this, or apply it with `kubectl apply -f`.", account_manifest(name, identity))
     annotations = account_annotations(identity)
-    if account.manager == "Helm":
+    if account and account.manager == "Helm":
         values = {"serviceAccount": {"annotations": annotations}, "podLabels": {USE_LABEL: "true"}}
         return _yaml("Merge this into the release's values. A chart may keep these keys under a component.", values)
 
     metadata: dict[str, Any] = {"name": name.name, "namespace": name.namespace, "annotations": annotations}
     document: dict[str, Any] = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}
-    if account.manager:
+    if account is None or account.manager:
         return _yaml("A patch: merge it into the manifest that this account comes from.", document)
     own = {key: value for key, value in account.annotations.items() if not key.startswith("kubectl.kubernetes.io/")}
     metadata["annotations"] = dict(sorted((own | annotations).items()))

@@ -1,15 +1,10 @@
 """--exclude and --reference: what the user keeps out of Terraform."""
 
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 
 from provision.model import ids
 from provision.model.ids import ResourceId
-from provision.model.selection import LeftOut, Selection
-
-
-def matches(patterns: Iterable[str], *names: object) -> bool:
-    return any(fnmatchcase(str(name).lower(), pattern.lower()) for pattern in patterns for name in names)
+from provision.model.selection import LeftOut, Selection, matches
 
 
 def apply_exclusions(selection: Selection, patterns: Sequence[str]) -> tuple[Selection, list[LeftOut], set[str]]:

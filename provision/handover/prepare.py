@@ -6,13 +6,13 @@ from pathlib import Path
 
 from provision.gitops.account_file import account_file, account_path
 from provision.handover.destination import Destination
-from provision.handover.exclusions import apply_exclusions, matches
+from provision.handover.exclusions import apply_exclusions
 from provision.model.commands import command
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Account, Identity
 from provision.model.problems import Problem
-from provision.model.selection import LeftOut, Selection
+from provision.model.selection import LeftOut, Selection, matches
 from provision.terraform.bind import Placement, bind
 from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
@@ -23,8 +23,10 @@ from provision.terraform.root import RootModule
 @dataclass(frozen=True)
 class Handover:
     root: RootModule
-    # Without what the user excluded.
+    # Without what the user excluded, and without the keys that are not in Terraform.
     selection: Selection
+    # The identities, vaults and keys that the root had before, with their addresses.
+    declared: Mapping[ResourceId, str]
     files: dict[Path, str]
     placements: list[Placement]
     # Each account that is kept in git, and its file there, new or not.
@@ -44,9 +46,11 @@ def prepare(
     destination: Destination,
     wiring: Mapping[AccountName, Identity],
     created: Collection[str] = (),
+    *,
+    new_accounts: bool = False,
 ) -> Handover:
     """`wiring` names the accounts that get a file in git where Terraform does not own them, and `created` the
-    subjects of what this run has made."""
+    subjects of what this run has made. With `new_accounts`, an account that was not read is yet to be made."""
     root, dialect = destination.read()
     # An account that was not read is described all the same, to learn whether the root has it already.
     unread = {name: Account(name) for name in wiring if name not in estate.accounts}
@@ -55,6 +59,8 @@ def prepare(
     selection, excluded, unused = apply_exclusions(selection, destination.exclude)
     warnings += [_matches_nothing("--exclude", pattern) for pattern in sorted(unused)]
     referenced = _vaults_named(selection, destination.reference)
+    # Its data source is what tells later runs that it is somebody else's.
+    selection.vaults.update((vault.id, vault) for vault in filter(None, map(estate.vault, referenced)))
 
     closed = _is_closed_to_accounts(root, destination)
     reasons = {
@@ -78,20 +84,25 @@ def prepare(
             warnings.append(_under_old_id(placement))
     in_terraform = {p.resource.name for p in binding.placements if p.resource.type == ACCOUNT}
     for name, account in selection.accounts.items():
-        if str(name) in in_terraform and (manager := account.manager):
-            cause = f"Both Terraform and {manager} manage it, and each will undo the other's changes."
+        tracked = "app.kubernetes.io/instance" in account.labels
+        if str(name) in in_terraform and (account.manager or tracked):
+            other = f"so does {account.manager}" if account.manager else "it has the label by which Argo CD tracks"
+            cause = f"Terraform manages it, and {other}; two owners undo each other's changes."
             warnings.append(Problem("two-owners", f"service account {name}", cause, "Take it out of one of them."))
     for name, identity in wiring.items():
         if str(name) in in_terraform or name not in selection.accounts:
             continue
         path = in_git[name] = destination.gitops / account_path(name, estate.account(name))
         if not path.exists():
-            files[path] = account_file(name, estate.account(name), identity)
+            files[path] = account_file(name, estate.account(name), identity, new=new_accounts)
         elif identity.client_id.encode() not in path.read_bytes():
             cause = f"It does not name the client ID of identity {identity.id.name}."
             warnings.append(Problem("stale", str(path), cause, f"Set the annotation to {identity.client_id}."))
+    placed = {placement.resource.id for placement in binding.placements}
+    selection.keys = {key_id: key for key_id, key in selection.keys.items() if key_id in placed}
+    left_out = excluded + binding.left_out
     return Handover(
-        root, selection, files, binding.placements, in_git, excluded + binding.left_out, binding.problems, warnings
+        root, selection, binding.declared, files, binding.placements, in_git, left_out, binding.problems, warnings
     )
 
 

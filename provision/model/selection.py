@@ -1,6 +1,8 @@
 """The objects of an estate that are handed to Terraform, and those that are not."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import AccessPolicy, Account, Credential, Identity, Key, RoleAssignment, Vault
@@ -31,3 +33,8 @@ class Selection:
     policies: set[VaultPolicy] = field(default_factory=set)
     assignments: dict[ResourceId, RoleAssignment] = field(default_factory=dict)
     accounts: dict[AccountName, Account] = field(default_factory=dict)
+
+
+def matches(patterns: Iterable[str], *names: object) -> bool:
+    """As --exclude and --reference do: globs, in any letter case."""
+    return any(fnmatchcase(str(name).lower(), pattern.lower()) for pattern in patterns for name in names)

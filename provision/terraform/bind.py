@@ -1,7 +1,7 @@
 """Gives resources addresses, references and files in a root module. Pure, and it only ever adds files."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from provision.model import ids
@@ -14,7 +14,7 @@ from provision.terraform.hcl import Attribute, Block, Commented, Expression, Ite
 from provision.terraform.labels import Names
 from provision.terraform.match import Matches
 from provision.terraform.providers import Providers
-from provision.terraform.resource import CREDENTIAL, KEY, Issuer, Reference, Resource
+from provision.terraform.resource import CREDENTIAL, IDENTITY, KEY, Issuer, Reference, Resource
 from provision.terraform.root import MARK, RootModule
 from provision.terraform.stale import stale_blocks
 
@@ -35,6 +35,7 @@ class Binding:
     # In the order of writing. Imports precede resources: a resource without one would be taken as applied.
     files: dict[str, str] = field(default_factory=dict)
     placements: list[Placement] = field(default_factory=list)
+    declared: Mapping[ResourceId, str] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
@@ -43,8 +44,10 @@ class Binding:
 def bind(resources: Sequence[Resource], root: RootModule, dialect: Dialect, access: ClusterAccess) -> Binding:
     providers = Providers(root, dialect, access)
     matches = Matches(root, providers, resources)
-    binding = Binding(warnings=[*providers.cluster.stale(), *stale_blocks(root, matches, dialect)])
-    addresses = _address_new(resources, root, matches, binding)
+    binding = Binding(
+        declared=matches.parents, warnings=[*providers.cluster.stale(), *stale_blocks(root, matches, dialect)]
+    )
+    addresses = _address_new(resources, root, dialect, matches, binding)
     parents = matches.parents | {resource.id: address for resource, address in addresses.items() if resource.id}
 
     file_names = Names(root.names_in_use)
@@ -53,7 +56,7 @@ def bind(resources: Sequence[Resource], root: RootModule, dialect: Dialect, acce
     for resource, address in addresses.items():
         groups[resource.file.lower()].append(resource)
         blocks[resource] = _block(resource, address, dialect, providers, parents)
-        binding.warnings += _unwritten_release_policy(resource, dialect)
+        binding.warnings += _unwritten(resource, dialect)
 
     for name, content in providers.new_files(list(addresses), file_names).items():
         binding.files[name] = render_file(_HEADER, content)
@@ -76,7 +79,7 @@ def bind(resources: Sequence[Resource], root: RootModule, dialect: Dialect, acce
 
 
 def _address_new(
-    resources: Sequence[Resource], root: RootModule, matches: Matches, binding: Binding
+    resources: Sequence[Resource], root: RootModule, dialect: Dialect, matches: Matches, binding: Binding
 ) -> dict[Resource, str]:
     """Files in `binding` what is declared already or may not be written, and gives the rest their addresses."""
     labels = Names([*root.declarations, *root.imports])
@@ -89,7 +92,7 @@ def _address_new(
     for resource in resources:
         address = matches.addresses.get(resource)
         declared = root.declarations.get(address.partition("[")[0]) if address else None
-        obstacle = resource.obstacle
+        obstacle = resource.obstacle or _lost_in_upgrade(resource, dialect)
         if resource.type == KEY and resource.id and resource.id.parent in others_vaults:
             obstacle = LeftOut(resource.kind, resource.name, "its vault is only referenced")
         elif not isinstance(obstacle, LeftOut) and withheld.intersection(resource.depends_on):
@@ -136,16 +139,37 @@ def _in_doubt(resource: Resource, block: Block) -> Problem:
     return Problem("withheld", resource.subject, cause, next_step)
 
 
-def _unwritten_release_policy(resource: Resource, dialect: Dialect) -> list[Problem]:
-    if not Block("", body=resource.body.items).blocks("release_policy") or dialect.name(KEY, "release_policy"):
-        return []
+def _has_release_policy(resource: Resource) -> bool:
+    return bool(Block("", body=resource.body.items).blocks("release_policy"))
+
+
+def _lost_in_upgrade(resource: Resource, dialect: Dialect) -> Problem | None:
+    """No one text for a key with a release policy suits the providers on both sides of 4.76."""
+    later = Dialect(dialect.upgradable_to or dialect.version)
+    if (
+        not _has_release_policy(resource)
+        or dialect.name(KEY, "release_policy")
+        or not later.name(KEY, "release_policy")
+    ):
+        return None
     cause = (
-        "It has a release policy, which azurerm knows only from 4.76 on, "
-        "and then replaces the key if the code lacks it."
+        f"Withheld from Terraform: azurerm {dialect.version} cannot write its release policy, "
+        "and an upgrade that this root allows would replace the key for lack of it."
     )
-    return [
-        Problem("release-policy", resource.subject, cause, "Add a release_policy block when you upgrade the provider.")
-    ]
+    return Problem(
+        "withheld", resource.subject, cause, 'Upgrade azurerm to 4.76 or later, or constrain it to "< 4.76".'
+    )
+
+
+def _unwritten(resource: Resource, dialect: Dialect) -> Iterator[Problem]:
+    if _has_release_policy(resource) and not dialect.name(KEY, "release_policy"):
+        cause = "It has a release policy, which azurerm knows from 4.76 on, and replaces the key if the code lacks it."
+        yield Problem(
+            "not-written", resource.subject, cause, "Add a release_policy block when you upgrade the provider."
+        )
+    if Block("", body=resource.body.items).get("isolation_scope") and not dialect.name(IDENTITY, "isolation_scope"):
+        cause = "Its isolation scope is Regional, which azurerm knows from 4.59 on, and removes if the code lacks it."
+        yield Problem("not-written", resource.subject, cause, "Add isolation_scope when you upgrade the provider.")
 
 
 def _block(
@@ -176,7 +200,8 @@ def _block(
     body: list[Item] = [Attribute("provider", Expression(provider)), None] if "." in provider else []
     body += resolve_all(dialect.spell(resource.type, resource.body.items))
     lifecycle: list[Item] = [Attribute("prevent_destroy", True)] if resource.protected else []
-    if ignored := [Commented(Expression(name), why) for name, why in resource.body.ignored.items()]:
+    known = ((name, why) for name, why in resource.body.ignored.items() if dialect.name(resource.type, name))
+    if ignored := [Commented(Expression(name), why) for name, why in known]:
         lifecycle.append(Attribute("ignore_changes", ignored))
     if lifecycle:
         body.append(Block("lifecycle", body=lifecycle))

@@ -28,6 +28,7 @@ class Spelling:
 
 SPELLINGS = (
     Spelling(ASSIGNMENT, "principal_type", since=Version("3.87")),
+    Spelling(VAULT, "contact", until=Version("3.99")),
     Spelling("provider", "skip_provider_registration", until=Version("4.0")),
     Spelling("provider", "resource_provider_registrations", since=Version("4.0")),
     Spelling(VAULT, "rbac_authorization_enabled", since=Version("4.42"), earlier="enable_rbac_authorization"),
@@ -42,6 +43,8 @@ _BY_ARGUMENT = {(spelling.owner, spelling.name): spelling for spelling in SPELLI
 @dataclass(frozen=True)
 class Dialect:
     version: Version
+    # The newest that an existing root's constraint would let an upgrade pick.
+    upgradable_to: Version | None = None
 
     def name(self, owner: str, name: str) -> str | None:
         """What this version calls an argument, or None where it has no such thing."""
@@ -87,10 +90,13 @@ def choose_dialect(root: RootModule, requested: str | None) -> Dialect:
         version = Version(f"{version}.999")
     if not OLDEST <= version < UNKNOWN_FROM:
         raise ValueError(f"azurerm {text or version} is not supported")
-    return Dialect(version)
+    if requested and not _allowed(root)[0].contains(version) and len(Version(requested).release) > 1:
+        raise ValueError(f"azurerm {requested} is not allowed by the root's own constraint")
+    return Dialect(version, None if root.is_new and not root.requirement("azurerm") else _newest_allowed(root))
 
 
-def _newest_allowed(root: RootModule) -> Version:
+def _allowed(root: RootModule) -> tuple[SpecifierSet, set[Version]]:
+    """The root's constraint, and the versions that it names."""
     requirement = root.requirement("azurerm")
     constraint = requirement.get("version") if isinstance(requirement, dict) else requirement
     clauses = [clause.replace(" ", "") for clause in constraint.split(",")] if isinstance(constraint, str) else []
@@ -99,12 +105,17 @@ def _newest_allowed(root: RootModule) -> Version:
         named = {Version(clause.lstrip("<>=!~v")) for clause in clauses}
     except (InvalidSpecifier, InvalidVersion):
         raise ValueError(f"the constraint {constraint!r} cannot be read") from None
+    return allowed, named
+
+
+def _newest_allowed(root: RootModule) -> Version:
+    allowed, named = _allowed(root)
     # Whatever is newest lies at a version that the constraint names, or just under one, or at the end of a major.
     just_under = {Version(f"{v.major}.{v.minor - 1}.999") for v in named if v.minor}
     candidates = named | just_under | {Version(f"{major}.999") for major in range(1, UNKNOWN_FROM.major)}
     newest = max(allowed.filter(candidates), default=None)
     if newest is None:
-        raise ValueError(f"no version meets the constraint {constraint!r}")
+        raise ValueError(f"no version that is known meets the constraint {allowed}")
     return newest
 
 

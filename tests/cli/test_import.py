@@ -168,6 +168,7 @@ def test_a_reader_of_one_group_is_told_what_may_be_missing(cluster, shell_of, li
         ["partly-visible"],
     )
     assert len(reader.files("terraform/gitops")) == 4
+    assert "automount" not in reader.files("terraform/gitops")["loki/loki.yaml"]
     assert not [request for request in cluster.requests if request.service == "cluster"]
 
 
@@ -217,7 +218,7 @@ def test_a_release_policy_is_written_for_the_providers_that_read_it(cluster, she
     block = '  release_policy {\n    json = "{\\"version\\": \\"1.0.0\\"}"\n  }\n'
     assert (block in shell.files()["vault-civic-argocd.tf"]) is written
     assert ('">= 4.76, < 6.0"' if written else '">= 4.65, < 4.76"') in shell.files()["versions.tf"]
-    assert result.warning_codes == ([] if written else ["release-policy"])
+    assert result.warning_codes == ([] if written else ["not-written"])
     shell.terraform("fmt", "-check")
 
 
@@ -236,3 +237,52 @@ def test_wrong_values_are_told_together(shell):
     result = shell.import_(*CLUSTER, "--namespace", "A", "--identity-group", "/x", "--subscription", "y", status=2)
 
     assert result.codes == ["invalid-input"] * 3
+
+
+def test_a_released_key_is_withheld_from_a_root_whose_upgrade_would_replace_it(cluster, shell):
+    shell.import_(*CLUSTER)
+    cluster.add_key(cluster.vault("civic-argocd"), "released", kty="RSA-HSM", release_policy={"version": "1.0.0"})
+
+    assert shell.import_(*CLUSTER, "--azurerm-version", "4.74", status=1).codes == ["withheld"]
+    shell.edit("versions.tf", "< 6.0", "< 4.76")
+    assert shell.import_(*CLUSTER).json["files"] == ["terraform/imports-2.tf", "terraform/vault-civic-argocd-2.tf"]
+
+
+def test_a_role_that_cannot_be_read_is_withheld(cluster, shell):
+    cluster.fail("GET", "/roleDefinitions/", 403, "AuthorizationFailed", times=None)
+
+    result = shell.import_(*CLUSTER, status=1)
+
+    assert (result.codes, names(result, "role")) == (["withheld"] * 4, [])
+
+
+def test_a_referenced_vault_stays_its_owners_and_need_not_be_readable(cluster, shell, shell_of):
+    shared = cluster.add_vault("shared", "civic")
+    cluster.add_key(shared, "theirs")
+    policy = cluster.add_policy(shared, cluster.identity("loki").principal_id, secrets=["get"])
+    ci = shell_of(("Reader", f"/subscriptions/{cluster.subscription_id}")).principal.object_id
+    cluster.fail("GET", "/vaults/civic-argocd/keys", 403, "AuthorizationFailed")
+
+    first = shell.import_(*CLUSTER, "--reference", "shared", "--reference", "civic-argocd", "--operator", ci)
+    policy["permissions"]["keys"] = ["Decrypt"]
+    second = shell.import_(*CLUSTER)
+
+    assert (first.json["warnings"], second.json["files"]) == ([], [])
+
+
+def test_an_identity_that_is_gone_and_a_namespace_without_workloads_are_warned_of(cluster, shell):
+    shell.import_(*CLUSTER)
+    cluster.delete_identity(cluster.identity("cert-manager"))
+
+    result = shell.import_(*CLUSTER, "--namespace", "argcd")
+
+    subjects = [warning["subject"] for warning in result.json["warnings"]]
+    assert subjects == ["--namespace argcd", "azurerm_user_assigned_identity.cert_manager"]
+
+
+def test_the_node_group_is_searched_when_it_is_named(empty, shell):
+    node_group = empty.cluster("civic-aks").node_group
+    federate(empty, empty.add_identity("mine", node_group), "apps/web")
+
+    assert "node group" in reasons(shell.import_(*CLUSTER))["identity mine"]
+    assert names(shell.import_(*CLUSTER, "--identity-group", node_group), "identity") == ["mine"]

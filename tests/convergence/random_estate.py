@@ -164,8 +164,8 @@ class RandomEstate:
         group = self.random.choice(self.groups)
         subnet = f"{group.id}/providers/Microsoft.Network/virtualNetworks/Net/subnets/Nodes"
         rules = {
-            "defaultAction": self.random.choice(["Deny", "Allow"]),
-            "bypass": self.random.choice(["None", "AzureServices"]),
+            "defaultAction": self.random.choice(["Deny", "Allow", "deny"]),
+            "bypass": self.random.choice(["None", "AzureServices", "azureservices"]),
             "ipRules": [
                 {"value": value} for value in ("203.0.113.10/32", *self.some(["198.51.100.0/24", "192.0.2.1"], 2))
             ],
@@ -185,7 +185,10 @@ class RandomEstate:
         }
         chosen = {name: self.random.choice(values) for name, values in options.items()}
         vault = self.azure.add_vault(f"{self.any_case('Kv')}-{len(self.vaults)}", group, tags=self.tags(), **chosen)
-        self.azure.add_policy(vault, self.azure.owner.object_id, keys=["get", "getrotationpolicy"])
+        self.azure.add_policy(
+            vault, self.azure.owner.object_id, keys=["get", "getrotationpolicy"], certificates=["all"]
+        )
+        vault.contacts = self.some([{"email": "certificates@civic.example"}], 1)
         self.azure.add_policy(vault, str(uuid.UUID(int=self.random.getrandbits(128))), keys=["all"])
         for name in self.some(["sops-key", "9-Key", "Signing"], 2, least=1):
             self.key(vault, name, hsm=chosen["sku"].lower() == "premium" and self.chance(0.6))

@@ -22,6 +22,7 @@ def add_traps(azure):
     identity, vault = azure.identity("argocd"), azure.vault("civic-argocd")
     group = azure.add_group("civic").id
     identity.tags |= {"caf\u00e9": "composed", "cafe\u0301": "decomposed"}
+    azure.identity("loki").tags |= {"#": "1", "ticket.#": "2", "long": "é" * 200}
 
     vault.policies[-1]["permissions"] = {"keys": ["unwrapkey", "decrypt", "Decrypt", "get"], "secrets": ["all"]}
     azure.add_policy(vault, identity.principal_id, keys=["Purge"])

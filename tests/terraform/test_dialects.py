@@ -13,7 +13,7 @@ OLD, NEW = ["resource_group_name", "parent_id"], ["user_assigned_identity_id"]
     ("version", "credential", "rbac", "constraint"),
     [
         ("3.62.1", OLD, "enable_rbac_authorization", ">= 3.62, < 3.87"),
-        ("3.117.1", OLD, "enable_rbac_authorization", ">= 3.87, < 4.0"),
+        ("3.117.1", OLD, "enable_rbac_authorization", ">= 3.99, < 4.0"),
         ("4.41.0", OLD, "enable_rbac_authorization", ">= 4.0, < 4.42"),
         ("4.42.0", OLD, "rbac_authorization_enabled", ">= 4.42, < 4.59"),
         ("4.59.0", OLD, "rbac_authorization_enabled", ">= 4.59, < 4.60"),
@@ -64,8 +64,9 @@ def test_the_flag_comes_before_the_lock_file_and_that_before_the_constraint(tmp_
 
 
 @pytest.mark.parametrize(
-    ("constraint", "flag"), [("~> 2.0", None), (">= 6", None), ("latest", None), (">= 3", "six"), (">= 3", "3.10")]
+    ("constraint", "flag"),
+    [("~> 2.0", None), (">= 6", None), ("latest", None), (">= 3", "six"), (">= 3", "3.10"), (">= 4.65", "4.50")],
 )
 def test_a_version_that_cannot_be_written_for(tmp_path, constraint, flag):
-    with pytest.raises(ValueError, match=r"not supported|no version|cannot be read|not a version"):
+    with pytest.raises(ValueError, match=r"not supported|not allowed|no version|cannot be read|not a version"):
         choose_dialect(root_with(tmp_path, constraint), flag)

@@ -1,12 +1,13 @@
 """What a discovery could not see, each with the grant that would show it. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
-from provision.model import commands
+from provision.model import commands, ids
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Unreadable
 from provision.model.problems import Problem
+from provision.model.selection import matches
 from provision.reconcile.discovery.links import Search
 from provision.reconcile.explain import account_reader_commands, cluster_switches, unreadable
 
@@ -16,14 +17,14 @@ def find_gaps(estate: Estate, search: Search) -> tuple[list[Problem], list[Probl
     caller = estate.caller
     problems = [
         unreadable(subject.format(scope.name), seen, caller, scope)
-        for subject, table in (
-            ("the credentials of identity {}", estate.credentials),
-            ("vault {}", estate.vaults),
-            ("the keys of vault {}", estate.key_names),
-            ("key {}", estate.keys),
+        for subject, table, unwanted in (
+            ("the credentials of identity {}", estate.credentials, search.excluded),
+            ("vault {}", estate.vaults, search.excluded),
+            ("the keys of vault {}", estate.key_names, search.excluded + search.referenced),
+            ("key {}", estate.keys, search.excluded + search.referenced),
         )
         for scope, seen in sorted(table.items(), key=lambda entry: entry[0])
-        if isinstance(seen, Unreadable)
+        if isinstance(seen, Unreadable) and not matches(unwanted, scope.top.name, scope.top, scope.name)
     ]
     if closed := sorted(namespace or "" for namespace in estate.unlisted_namespaces):
         cause = "You may not list ServiceAccounts, so those that only an annotation links to an identity are missed."
@@ -46,3 +47,13 @@ def _closed_scopes(estate: Estate, subscriptions: Iterable[ResourceId]) -> list[
         for subscription in subscriptions
         if subscription in estate.closed_scopes
     ]
+
+
+def vanished(estate: Estate, search: Search, declared: Mapping[ResourceId, str]) -> Iterator[Problem]:
+    """Identities that a root declares and that a complete listing did not show."""
+    complete = {*(search.identity_groups or search.subscriptions)} - estate.closed_scopes
+    for identity, address in sorted(declared.items()):
+        listed = {identity.group_id, identity.group_id.parent} & complete
+        if identity.is_a(ids.IDENTITY) and listed and identity not in estate.identities:
+            cause = "It no longer exists, so Terraform would fail to import it, or create it anew."
+            yield Problem("stale", address, cause, "If it is gone for good, remove its blocks and their imports.")

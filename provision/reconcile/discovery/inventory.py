@@ -48,6 +48,9 @@ def take_inventory(estate: Estate, search: Search) -> Inventory:
         *_clusters_own_identities(estate),
     ]
     inventory.problems, inventory.warnings = find_gaps(estate, search)
+    for namespace in sorted({*search.namespaces} - {link.account.namespace for link in links}):
+        cause = "No account there uses an identity that was found."
+        inventory.warnings.append(Problem("no-match", f"--namespace {namespace}", cause, "Check its spelling."))
     return inventory
 
 

@@ -18,6 +18,9 @@ class Search:
     identity_groups: tuple[ResourceId, ...] = ()
     # Object IDs of those who will run Terraform.
     operators: tuple[str, ...] = ()
+    # Patterns for what the user does not want, so that it does not matter whether it can be read.
+    excluded: tuple[str, ...] = ()
+    referenced: tuple[str, ...] = ()
 
     def covers(self, account: AccountName) -> bool:
         return not self.namespaces or account.namespace in self.namespaces

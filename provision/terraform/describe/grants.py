@@ -1,9 +1,10 @@
 """Access policies and role assignments, each as a resource of its own."""
 
-from provision.model import ids
+from provision.model import commands, ids
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import AccessPolicy, Identity, RoleAssignment
+from provision.model.problems import Problem
 from provision.terraform.describe.identity import file_of
 from provision.terraform.resource import ASSIGNMENT, POLICY, Body, Reference, Resource
 
@@ -67,16 +68,24 @@ def describe_assignment(estate: Estate, identity: Identity, assignment: RoleAssi
     if scope.value != assignment.stored_scope:
         body.ignored["scope"] = "Azure stores this scope in another letter case, which would replace the assignment."
     role_name = estate.role_name(assignment)
+    name = f"{identity.id.name} as {role_name} on {assignment.scope.name}"
     return Resource(
         type=ASSIGNMENT,
-        name=f"{identity.id.name} as {role_name} on {assignment.scope.name}",
+        name=name,
         label=f"{identity.id.name}_{role_name}_on_{assignment.scope.name}",
         file=file_of(identity),
         import_id=str(assignment.id),
         subscription=assignment.scope.subscription or identity.id.subscription,
         body=body,
         depends_on=(identity.id, assignment.scope.top),
+        obstacle=None if role else _unreadable_role(estate, assignment, f"role {name}"),
     )
+
+
+def _unreadable_role(estate: Estate, assignment: RoleAssignment, subject: str) -> Problem:
+    cause = "Withheld from Terraform, whose plan would fail: you may not read the role. Keys that it opens are missed."
+    grant = commands.assign_role(estate.caller.principal, "Reader", assignment.scope.group_id)
+    return Problem("withheld", subject, cause, "Ask an administrator to run:", (grant,))
 
 
 def _scope(estate: Estate, scope: ResourceId) -> Reference:

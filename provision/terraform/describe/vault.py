@@ -26,7 +26,8 @@ def describe_vault(vault: Vault) -> Resource:
     body.optional("enabled_for_disk_encryption", vault.for_disk_encryption)
     body.optional("enabled_for_template_deployment", vault.for_template_deployment)
     if vault.network_rules:
-        body.block("network_acls", _network_acls(vault.network_rules))
+        _add_network_acls(body, vault.network_rules)
+    body.ignored["contact"] = "This version would remove the vault's certificate contacts, if it has any."
     add_tags(body, vault.tags)
     return _resource(vault, body, referenced=False)
 
@@ -42,13 +43,19 @@ def _named(vault: Vault) -> Body:
     return body
 
 
-def _network_acls(rules: NetworkRules) -> Body:
-    body = Body()
-    body.set("default_action", rules.default_action)
-    body.set("bypass", rules.bypass)
-    body.optional("ip_rules", sorted(rules.addresses))
-    body.optional("virtual_network_subnet_ids", sorted(rules.subnets))
-    return body
+def _add_network_acls(body: Body, rules: NetworkRules) -> None:
+    action = "Deny" if rules.default_action.lower() == "deny" else "Allow"
+    bypass = "None" if rules.bypass.lower() == "none" else "AzureServices"
+    acls = Body()
+    acls.set("default_action", action)
+    acls.set("bypass", bypass)
+    acls.optional("ip_rules", sorted(rules.addresses))
+    acls.optional("virtual_network_subnet_ids", sorted(rules.subnets))
+    body.block("network_acls", acls)
+    if (action, bypass) != (rules.default_action, rules.bypass):
+        body.ignored["network_acls"] = (
+            "Azure stores these in a letter case that the provider reads but does not accept."
+        )
 
 
 def _resource(vault: Vault, body: Body, *, referenced: bool) -> Resource:

@@ -14,7 +14,11 @@ Example:
 """
 
 
-@click.command(epilog=EXAMPLE, short_help="Create or adopt a workload's identity, vault and key, and write Terraform.")
+@click.command(
+    cls=options.PassesArgumentsOn,
+    epilog=EXAMPLE,
+    short_help="Create or adopt a workload's identity, vault and key, and write Terraform.",
+)
 @options.cluster_options
 @click.option("--service-account", required=True, metavar="NS/NAME", help="The account that the pods run as.")
 @click.option("--identity", metavar="NAME|ID", help="Default: the one that the account uses, else NS-NAME.")
@@ -33,6 +37,7 @@ Example:
 @click.option(
     "--defer-grants", is_flag=True, help="Leave role assignments to an administrator, and print the commands."
 )
+@click.option("--code-only", is_flag=True, help="Change nothing: write Terraform whose apply completes the chain.")
 @options.output_options
 @click.option("--subscription", metavar="ID", help=options.DEFAULT_SUBSCRIPTION)
 @options.connection_options
@@ -52,6 +57,7 @@ def bootstrap(
     rebind: bool,
     recover: bool,
     defer_grants: bool,
+    code_only: bool,
     yes: bool,
     as_json: bool,
     **rest: Any,
@@ -70,7 +76,7 @@ def bootstrap(
             identity=None if identity is None else read.identity(identity),
             credential=None if credential is None else read.name(names.CREDENTIAL, credential),
             vault=None if vault is None else read.vault(vault),
-            key=names.DEFAULT_KEY if key is None else read.name(names.KEY, key),
+            key=None if key is None else read.name(names.KEY, key),
             roles=read.roles(roles),
             tags=read.tags(tags),
             rbac=rbac,
@@ -84,6 +90,7 @@ def bootstrap(
             rebind=rebind,
             recover=recover,
             defer_grants=defer_grants,
+            code_only=code_only,
         )
         if shared.subscription is not None:
             read.subscription(shared.subscription)
@@ -95,6 +102,9 @@ def bootstrap(
         }
         for flag in (flag for flag, given in vault_flags.items() if given and vault is None):
             read.reject(flag, "It is about a vault, and none is named.", "Add --vault NAME.")
+        for flag in (flag for flag, given in {"--recover": recover, "--defer-grants": defer_grants}.items() if given):
+            if code_only:
+                read.reject(flag, "It is about writes to Azure, and --code-only makes none.", "Leave one of them out.")
         read.finish()
 
         from provision.cli.bootstrap_run import BootstrapRun

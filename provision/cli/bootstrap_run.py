@@ -2,22 +2,31 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
+from provision.cli.code_only_run import run_code_only
 from provision.cli.connect import connect
 from provision.cli.options import Shared
 from provision.cli.report import Report
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_next_steps import show_next_steps
 from provision.cli.show_plan import change_document, show_plan
+from provision.handover.fit import match_imports
 from provision.handover.prepare import Handover, prepare
 from provision.model.estate import Estate
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.spec import Spec, Target
-from provision.reconcile.bootstrap import Bootstrap
+from provision.reconcile.bootstrap import Bootstrap, Reading
+from provision.reconcile.declared_names import take_declared_names
+from provision.reconcile.managed_by_code import conflicts_with_code, warnings_about_code
 from provision.reconcile.plan import Action, Change, Plan
 from provision.reconcile.select import select_targets
+from provision.reconcile.site import Site
+from provision.terraform.cluster import ClusterAccess
+from provision.terraform.describe import describe
+from provision.terraform.existing.sources import Sources
 
 
 class BootstrapRun:
@@ -26,20 +35,25 @@ class BootstrapRun:
         self._shared = shared
         self._spec = spec
         self._yes = yes
-        self._destination = shared.destination()
+        self._destination = shared.destination(report.activity)
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
 
     def run(self) -> None:
         report = self._report
         folder_problems = self._destination.problems()
         report.problems += folder_problems
-        bootstrap = Bootstrap(connect(report, self._shared), self._spec, report.activity, self._shared.timeout)
+        site = connect(report, self._shared)
+        report.epilogue = lambda: self._say_what_was_done([])
+        bootstrap, reading = self._read(site)
+        if reading.plan.writes and not folder_problems and not reading.plan.problems:
+            bootstrap, reading = self._heed_code(site, bootstrap, reading)
         report.epilogue = lambda: self._say_what_was_done(bootstrap.journal.done)
-        with report.activity.working("Reading Azure and the cluster"):
-            reading = bootstrap.read()
         self._show(reading.plan)
         if folder_problems:
             raise BadInput
+        if self._spec.code_only:
+            run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
+            return
 
         # With nothing to write in Azure the files are known already, and may be nothing too.
         preview = None if reading.plan.writes else self._prepare(reading.estate, reading.targets)
@@ -57,6 +71,8 @@ class BootstrapRun:
             outcome = bootstrap.conclude(reading)
 
         report.problems += outcome.problems
+        if bootstrap.journal.done:
+            self._destination.planner.forget_failures()
         if outcome.finished:
             handover = self._prepare(outcome.estate, outcome.finished, bootstrap.journal.done)
             hand_over(report, handover, self._destination, dry_run=False)
@@ -64,6 +80,29 @@ class BootstrapRun:
                 report.screen.heading("Nothing to do: everything is in place.")
             show_next_steps(report, self._spec, outcome, handover)
             show_terraform_steps(report, handover, self._destination, outcome.estate)
+
+    def _read(self, site: Site) -> tuple[Bootstrap, Reading]:
+        bootstrap = Bootstrap(site, self._spec, self._report.activity, self._shared.timeout)
+        with self._report.activity.working("Reading Azure and the cluster"):
+            return bootstrap, bootstrap.read()
+
+    def _heed_code(self, site: Site, bootstrap: Bootstrap, reading: Reading) -> tuple[Bootstrap, Reading]:
+        """Before the first write: what does the Terraform that is there already say about these objects?"""
+        destination, estate = self._destination, reading.estate
+        existing = describe(estate, select_targets(estate, reading.targets), ())
+        root = match_imports(existing, destination, ClusterAccess(estate.cluster, estate.api_server)).root
+        if not (root.is_foreign or destination.planner.is_saved):
+            return bootstrap, reading
+        view, sources = destination.planner.plan({}), Sources(destination.terraform, root)
+        asked_for = {workload.credential for workload in self._spec.workloads if workload.credential}
+        workloads = tuple(take_declared_names(workload, site.cluster, view) for workload in self._spec.workloads)
+        if workloads != self._spec.workloads:
+            self._spec = replace(self._spec, workloads=workloads)
+            bootstrap, reading = self._read(site)
+        plan = reading.plan
+        problems = (*plan.problems, *conflicts_with_code(plan, reading.estate, view, sources, asked_for))
+        warnings = (*plan.warnings, *warnings_about_code(plan, view, sources))
+        return bootstrap, replace(reading, plan=replace(plan, problems=problems, warnings=warnings))
 
     def _show(self, plan: Plan) -> None:
         with self._report.activity.paused():

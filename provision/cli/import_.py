@@ -14,7 +14,12 @@ Examples:
 """
 
 
-@click.command("import", epilog=EXAMPLE, short_help="Write Terraform for every workload identity that a cluster uses.")
+@click.command(
+    "import",
+    cls=options.PassesArgumentsOn,
+    epilog=EXAMPLE,
+    short_help="Write Terraform for every workload identity that a cluster uses.",
+)
 @options.cluster_options
 @click.option("--namespace", "namespaces", multiple=True, metavar="NS", help="Only this namespace. Repeatable.")
 @click.option(

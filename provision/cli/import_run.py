@@ -33,7 +33,7 @@ def run_import(
     subscriptions: Sequence[str],
     operators: Sequence[str],
 ) -> None:
-    destination = shared.destination()
+    destination = shared.destination(report.activity)
     report.document |= {"dry_run": shared.dry_run, "files": []}
     if folder_problems := destination.problems():
         raise BadInput(*folder_problems)

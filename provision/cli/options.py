@@ -10,6 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from provision.handover.destination import Destination
+    from provision.model.progress import Progress
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,6 +27,19 @@ class Duration(click.ParamType[float]):
         if match is None:
             self.fail(f"{value!r} is not a duration such as 90, 90s or 10m.", param, ctx)
         return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
+class PassesArgumentsOn(click.Command):
+    """Keeps what follows `--` apart, so that it is not taken for an optional argument of our own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        remaining = super().parse_args(ctx, args[:split])
+        ctx.params["passed_on"] = tuple(args[split + 1 :])
+        return remaining
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- TERRAFORM_ARGS]"]
 
 
 def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -81,6 +95,10 @@ output_options = _all_of(
         metavar="VERSION",
         help="The provider to write for. Default: the lock file's, else the newest.",
     ),
+    click.option(
+        "--plan", "plan_file", type=PATH, metavar="FILE", help="A plan of the Terraform in OUT, so that none is made."
+    ),
+    click.option("--engine", metavar="PROGRAM", help="What plans the Terraform in OUT. Default: as for verify."),
     click.option("--dry-run", is_flag=True, help="Show what would be done, and do none of it."),
 )
 
@@ -102,9 +120,14 @@ class Shared:
     exclude: tuple[str, ...]
     reference: tuple[str, ...]
     azurerm_version: str | None
+    plan_file: Path | None
+    engine: str | None
+    passed_on: tuple[str, ...]
     dry_run: bool
 
     def __post_init__(self) -> None:
+        if self.plan_file and self.passed_on:
+            raise click.UsageError("--plan makes no plan, so there is nothing to pass arguments to.")
         if self.no_cluster and self.kube_context:
             raise click.UsageError("--no-cluster and --kube-context contradict each other.")
         if self.no_cluster and self.account_owner == "terraform":
@@ -112,12 +135,21 @@ class Shared:
                 "Terraform can import only an account that was read: drop --no-cluster or --account-owner."
             )
 
-    def destination(self) -> "Destination":
+    def destination(self, progress: "Progress") -> "Destination":
         from provision.handover.destination import Destination
+        from provision.terraform.existing.planner import Planner
         from provision.terraform.root import default_folder
 
         out = self.out.expanduser() if self.out else default_folder()
         gitops = self.gitops_out.expanduser() if self.gitops_out else out / "gitops"
+        planner = Planner(out, self.engine, self.passed_on, self.plan_file, progress)
         return Destination(
-            out, gitops, self.account_owner, self.exclude, self.reference, self.kube_context, self.azurerm_version
+            out,
+            gitops,
+            planner,
+            self.account_owner,
+            self.exclude,
+            self.reference,
+            self.kube_context,
+            self.azurerm_version,
         )

@@ -27,7 +27,9 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
                 "kind": placement.resource.kind,
                 "name": placement.resource.name,
                 "address": placement.address,
-                "import_id": None if placement.address.startswith("data.") else placement.resource.import_id,
+                "import_id": None
+                if placement.address.startswith("data.") or not placement.resource.exists
+                else placement.resource.import_id,
                 "file": placement.file,
                 "new": placement.new,
             }
@@ -53,6 +55,10 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
             screen.line("    ", Styled(address, "faint"))
     if len(written) > _MOST_FILES:
         screen.line(f"  and {len(written) - _MOST_FILES} more")
+    if imported := [p for p in handover.placements if p.new and destination.terraform / p.file not in handover.files]:
+        screen.heading("Imports for what the code declares")
+        for placement in imported:
+            screen.line(f"  {placement.address} ", Styled(placement.file, "faint"))
     if handover.left_out:
         screen.heading("Left out of Terraform")
     for entry in handover.left_out:
@@ -60,21 +66,27 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
     report.warn(handover.warnings)
 
 
-def show_terraform_steps(report: Report, handover: Handover, destination: Destination, estate: Estate) -> None:
+def show_terraform_steps(
+    report: Report, handover: Handover, destination: Destination, estate: Estate, *, creates: bool = False
+) -> None:
     if not handover.placements:
         return
     folder = destination.terraform
     engine, _ = wanted_engine(folder, handover.root) or ("terraform", "")
-    advice = "Check that the plan is imports only, then apply it."
-    if not handover.root.has_backend:
-        advice = "Add a backend for the state, check that the plan is imports only, then apply it."
-    if handover.has_accounts:
+    check = f"that the plan {'only imports and adds' if creates else 'is imports only'}, then apply it."
+    root = handover.root
+    advice = f"Check {check}" if root.has_backend or root.is_foreign else f"Add a backend for the state, check {check}"
+    if handover.has_accounts and not root.is_foreign:
         advice += f" {_how_terraform_reaches(estate, destination)}"
     advice = f"{advice} {sign_in_advice()}".strip()
     chdir = [] if folder == Path() else [f"-chdir={folder}"]
     show_step(
         report,
-        NextStep("terraform", advice, (command("provision", "verify", folder), command(engine, *chdir, "apply"))),
+        NextStep(
+            "terraform",
+            advice,
+            (command("provision", "verify", folder, *["--allow-create"] * creates), command(engine, *chdir, "apply")),
+        ),
     )
 
 

@@ -9,6 +9,7 @@ from provision.cli.terminal import Styled
 from provision.handover.prepare import Handover
 from provision.model.commands import command
 from provision.model.estate import Estate
+from provision.model.ids import AccountName
 from provision.model.objects import USE_LABEL
 from provision.model.spec import ME, Spec, Target
 from provision.reconcile.bootstrap import Outcome
@@ -69,12 +70,7 @@ def _steps(spec: Spec, estate: Estate, target: Target, handover: Handover) -> It
         else:
             yield NextStep("account", f"Commit {path}, which keeps the account in git.")
 
-    patch = json.dumps({"spec": {"template": {"metadata": {"labels": {USE_LABEL: "true"}}}}}, separators=(",", ":"))
-    text = f'Label the pods that run as {name} with {USE_LABEL}: "true". Only new pods get the identity.'
-    yield NextStep(
-        "pod-label", text, (command("kubectl", "-n", name.namespace, "patch", "deployment", "NAME", "-p", patch),)
-    )
-
+    yield pod_label_step(name)
     if key := target.key and estate.key(target.key):
         encrypt = command(
             "sops", "encrypt", "--azure-kv", key.url, "--encrypted-regex", "^(data|stringData)$", "secret.yaml"
@@ -86,3 +82,11 @@ def _steps(spec: Spec, estate: Estate, target: Target, handover: Handover) -> It
                 "run this again with --operator OBJECT_ID."
             )
             yield NextStep("ci-access", text)
+
+
+def pod_label_step(name: AccountName) -> NextStep:
+    patch = json.dumps({"spec": {"template": {"metadata": {"labels": {USE_LABEL: "true"}}}}}, separators=(",", ":"))
+    text = f'Label the pods that run as {name} with {USE_LABEL}: "true". Only new pods get the identity.'
+    return NextStep(
+        "pod-label", text, (command("kubectl", "-n", name.namespace, "patch", "deployment", "NAME", "-p", patch),)
+    )

@@ -121,6 +121,8 @@ def _headline(verdict: Verdict) -> str:
         return "The plan failed."
     if not verdict.ok:
         return "Not imports only."
+    if any(resource.action not in HARMLESS and resource.ours for resource in verdict.resources):
+        return "Imports and additions only."
     if any(resource.action not in HARMLESS for resource in verdict.resources):
         return "Workload identity is unchanged; other resources change."
     return "Imports only." if verdict.counts["import"] else "No changes."

@@ -1,15 +1,11 @@
 """`provision verify`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from provision.cli import options
 from provision.cli.report import Report
-
-if TYPE_CHECKING:
-    from provision.terraform.engine import Engine, PlanRun
 
 EXAMPLE = """\b
 Examples:
@@ -18,21 +14,8 @@ Examples:
 """
 
 
-class PassesArgumentsOn(click.Command):
-    """Keeps what follows `--` apart, so that it is not taken for an optional argument of our own."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        split = args.index("--") if "--" in args else len(args)
-        remaining = super().parse_args(ctx, args[:split])
-        ctx.params["passed_on"] = tuple(args[split + 1 :])
-        return remaining
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- TERRAFORM_ARGS]"]
-
-
 @click.command(
-    cls=PassesArgumentsOn, epilog=EXAMPLE, short_help="Run a real plan and check that it holds imports only."
+    cls=options.PassesArgumentsOn, epilog=EXAMPLE, short_help="Run a real plan and check that it holds imports only."
 )
 @click.argument("folder", metavar="[DIR]", required=False, type=options.PATH)
 @click.option("--engine", metavar="PROGRAM", help="terraform, tofu or a path. Default: by version file or lock file.")
@@ -42,6 +25,9 @@ class PassesArgumentsOn(click.Command):
 @click.option(
     "--strict", is_flag=True, help="Fail on a change to any resource, not only to the kinds that provision writes."
 )
+@click.option(
+    "--allow-create", is_flag=True, help="Accept what --code-only writes: new objects, and additions to imports."
+)
 @click.option("--markdown", is_flag=True, help="Print a comment for a pull request.")
 @options.json_option
 def verify(
@@ -49,6 +35,7 @@ def verify(
     engine: str | None,
     plan_file: Path | None,
     strict: bool,
+    allow_create: bool,
     markdown: bool,
     as_json: bool,
     passed_on: tuple[str, ...],
@@ -57,7 +44,7 @@ def verify(
     keeps no plan file and shows no sensitive value. DIR is this folder if it holds Terraform, else ./terraform."""
     from provision.cli import show_verdict
     from provision.model.problems import BadInput, Problem
-    from provision.terraform.engine import find_engine, sign_in_advice
+    from provision.terraform.engine import find_engine, plan_with_init, sign_in_advice
     from provision.terraform.root import default_folder, read_root
     from provision.terraform.saved_plan import read_saved_plan
     from provision.terraform.verdict import judge
@@ -79,8 +66,8 @@ def verify(
             name, run = None, read_saved_plan(plan_file, lambda: find_engine(where, root, engine))
         else:
             program = find_engine(where, root, engine)
-            name, run = program.name, _plan(report, program, passed_on)
-        verdict = judge(run, root.imports_seen_by(name), strict=strict)
+            name, run = program.name, plan_with_init(program, passed_on, report.activity)
+        verdict = judge(run, root.imports_seen_by(name), strict=strict, allow_create=allow_create)
         if name and not run.succeeded and (advice := sign_in_advice()):
             report.warn([Problem("sign-in", "sign-in", advice)])
         report.found_fault = not verdict.ok
@@ -89,17 +76,3 @@ def verify(
             show_verdict.print_markdown(verdict, name, where)
         elif not as_json:
             show_verdict.show(report.screen, verdict, name, plan_file or where)
-
-
-def _plan(report: Report, engine: "Engine", arguments: tuple[str, ...]) -> "PlanRun":
-    from provision.terraform.engine import needs_init
-
-    if engine.is_initialised():
-        with report.activity.working(f"Running {engine.name} plan"):
-            run = engine.plan(arguments)
-        if not needs_init(run):
-            return run
-    with report.activity.working(f"Running {engine.name} init"):
-        engine.init()
-    with report.activity.working(f"Running {engine.name} plan"):
-        return engine.plan(arguments)

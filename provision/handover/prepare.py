@@ -1,12 +1,13 @@
 """Decides every file that a set of live objects needs. It reads the folders and writes nothing."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from provision.gitops.account_file import account_file, account_path
 from provision.handover.destination import Destination
 from provision.handover.exclusions import apply_exclusions
+from provision.handover.fit import fit
 from provision.model.commands import command
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
@@ -16,7 +17,9 @@ from provision.model.selection import LeftOut, Selection, matches
 from provision.terraform.bind import Placement, bind
 from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
-from provision.terraform.resource import ACCOUNT, ASSIGNMENT, POLICY
+from provision.terraform.existing.findings import purge_warnings
+from provision.terraform.providers import Providers
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, NAMESPACE, POLICY, Resource
 from provision.terraform.root import RootModule
 
 
@@ -48,10 +51,10 @@ def prepare(
     created: Collection[str] = (),
     *,
     new_accounts: bool = False,
+    amend: Callable[[list[Resource]], list[Resource]] = list,
 ) -> Handover:
     """`wiring` names the accounts that get a file in git where Terraform does not own them, and `created` the
     subjects of what this run has made. With `new_accounts`, an account that was not read is yet to be made."""
-    root, dialect = destination.read()
     # An account that was not read is described all the same, to learn whether the root has it already.
     unread = {name: Account(name) for name in wiring if name not in estate.accounts}
     selection = replace(selection, accounts=selection.accounts | unread)
@@ -62,31 +65,42 @@ def prepare(
     # Its data source is what tells later runs that it is somebody else's.
     selection.vaults.update((vault.id, vault) for vault in filter(None, map(estate.vault, referenced)))
 
-    closed = _is_closed_to_accounts(root, destination)
+    access = ClusterAccess(estate.cluster, estate.api_server, destination.kube_context)
     reasons = {
-        str(name): "the cluster was not read" if name in unread else _why_not_terraform(account, closed, destination)
+        str(name): "the cluster was not read" if name in unread else _why_not_terraform(account, destination)
         for name, account in selection.accounts.items()
     }
-    resources = []
-    for resource in describe(estate, selection, referenced):
-        reason = reasons[resource.name] if resource.type == ACCOUNT else None
-        resources.append(
-            replace(resource, obstacle=LeftOut(resource.kind, resource.name, reason)) if reason else resource
-        )
-    binding = bind(resources, root, dialect, ClusterAccess(estate.cluster, estate.api_server, destination.kube_context))
+    resources = describe(estate, selection, referenced)
+    for index, resource in enumerate(resources):
+        if resource.type == ACCOUNT and (reason := reasons[resource.name]):
+            obstacle = LeftOut(resource.kind, resource.name, reason)
+            resources[index] = replace(resource, obstacle=obstacle, unread=resource.name in map(str, unread))
+    resources = amend(resources)
+    root, claims = fit(resources, destination, access)
+    dialect = destination.dialect(root)
+    providers = Providers(root, dialect, access)
+    if not destination.account_owner and _is_closed_to_accounts(root, providers, destination):
+        reason = "this root has no kubernetes provider for the cluster (--account-owner terraform adds one)"
+        for account in (resource for resource in resources if resource.type in (ACCOUNT, NAMESPACE)):
+            claims.obstacles.setdefault(account, LeftOut(account.kind, account.name, reason))
+    # Declared before it existed, as after --code-only. If the state has it all the same, the import does nothing.
+    remade = [r for r, claim in claims.declared.items() if _is_among(r, created) and claim.address not in root.imports]
+    for resource in () if root.is_foreign else remade:
+        claims.declared[resource] = replace(claims.declared[resource], needs_import=True)
+        if resource.type in (POLICY, ASSIGNMENT):
+            warnings.append(_under_old_id(resource, claims.declared[resource].address))
+    binding = bind(resources, root, dialect, providers, claims)
+    if any(placement.resource.type == KEY and placement.new for placement in binding.placements):
+        warnings += purge_warnings(root)
 
     files = {destination.terraform / name: text for name, text in binding.files.items()}
     warnings += binding.warnings
     in_git = {}
-    for placement in binding.placements:
-        remade = placement.resource.type in (POLICY, ASSIGNMENT) and placement.resource.subject in created
-        if remade and not placement.new and placement.address not in root.imports:
-            warnings.append(_under_old_id(placement))
     in_terraform = {p.resource.name for p in binding.placements if p.resource.type == ACCOUNT}
-    for name, account in selection.accounts.items():
-        tracked = "app.kubernetes.io/instance" in account.labels
-        if str(name) in in_terraform and (account.manager or tracked):
-            other = f"so does {account.manager}" if account.manager else "it has the label by which Argo CD tracks"
+    for name, live in selection.accounts.items():
+        tracked = "app.kubernetes.io/instance" in live.labels
+        if str(name) in in_terraform and (live.manager or tracked):
+            other = f"so does {live.manager}" if live.manager else "it has the label by which Argo CD tracks"
             cause = f"Terraform manages it, and {other}; two owners undo each other's changes."
             warnings.append(Problem("two-owners", f"service account {name}", cause, "Take it out of one of them."))
     for name, identity in wiring.items():
@@ -100,20 +114,23 @@ def prepare(
             warnings.append(Problem("stale", str(path), cause, f"Set the annotation to {identity.client_id}."))
     placed = {placement.resource.id for placement in binding.placements}
     selection.keys = {key_id: key for key_id, key in selection.keys.items() if key_id in placed}
+    declared = {parent: offer.address for parent, offer in claims.offers.items() if offer.values is None}
     left_out = excluded + binding.left_out
-    return Handover(
-        root, selection, binding.declared, files, binding.placements, in_git, left_out, binding.problems, warnings
-    )
+    return Handover(root, selection, declared, files, binding.placements, in_git, left_out, binding.problems, warnings)
 
 
-def _under_old_id(placement: Placement) -> Problem:
+def _is_among(resource: Resource, subjects: Collection[str]) -> bool:
+    return (f"key {resource.id.name}" if resource.type == KEY and resource.id else resource.subject) in subjects
+
+
+def _under_old_id(resource: Resource, address: str) -> Problem:
     """A grant's ID holds a principal or a GUID, so one that is made again is not the one in the state."""
-    cause = f"It was made again, and the state may hold {placement.address} under its old ID; an apply would then fail."
+    cause = f"It was declared before it was made, so the state may hold {address} under an old ID."
     lines = (
-        command("terraform", "state", "rm", placement.address),
-        command("terraform", "import", placement.address, placement.resource.import_id),
+        command("terraform", "state", "rm", address),
+        command("terraform", "import", address, resource.import_id),
     )
-    return Problem("stale", placement.resource.subject, cause, "In the Terraform folder, run:", lines)
+    return Problem("stale", resource.subject, cause, "If it does, run in the Terraform folder:", lines)
 
 
 def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:
@@ -130,19 +147,18 @@ def _matches_nothing(flag: str, pattern: str) -> Problem:
     )
 
 
-def _is_closed_to_accounts(root: RootModule, destination: Destination) -> bool:
-    """A root of ours that has no manifest either has only lacked an account that it could take."""
-    undecided = root.is_new or (root.own_files and not destination.gitops.exists())
-    return not undecided and not root.of_type("provider", "kubernetes")
+def _is_closed_to_accounts(root: RootModule, providers: Providers, destination: Destination) -> bool:
+    if root.is_foreign:
+        return providers.kubernetes is None
+    # A root of ours that has no manifest either has only lacked an account that it could take.
+    return not root.is_new and destination.gitops.exists() and not root.of_type("provider", "kubernetes")
 
 
-def _why_not_terraform(account: Account, closed: bool, destination: Destination) -> str | None:
+def _why_not_terraform(account: Account, destination: Destination) -> str | None:
     if destination.account_owner:
         return "--account-owner is gitops" if destination.account_owner == "gitops" else None
     if account.manager:
         return f"{account.manager} owns it"
     if (destination.gitops / account_path(account.name, account)).exists():
         return "it has a manifest in git"
-    if closed:
-        return "this root has no kubernetes provider (--account-owner terraform adds one)"
     return None

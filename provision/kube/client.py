@@ -141,6 +141,7 @@ def _account(body: Mapping[str, Any]) -> Account:
         generate_name=metadata.get("generateName"),
         controller=owners[0] if owners else None,
         resource_version=metadata.get("resourceVersion", ""),
+        uid=metadata.get("uid", ""),
     )
 
 

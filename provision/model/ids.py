@@ -18,6 +18,8 @@ _FIXED_SEGMENTS = {
         "providers",
         "federatedIdentityCredentials",
         "keys",
+        "objectId",
+        "applicationId",
         "secrets",
         "certificates",
         "Microsoft.Authorization",

@@ -245,6 +245,7 @@ class Account:
     generate_name: str | None = None
     controller: str | None = None
     resource_version: str = ""
+    uid: str = ""
 
     @property
     def client_id(self) -> str | None:

@@ -22,11 +22,15 @@ class Workload:
     identity: str | ResourceId | None = None
     credential: str | None = None
     vault: str | ResourceId | None = None
-    key: str = names.DEFAULT_KEY
+    key: str | None = None
     roles: tuple[RoleRequest, ...] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     rbac: bool = False
     purge_protection: bool = True
+
+    @property
+    def key_name(self) -> str:
+        return self.key or names.DEFAULT_KEY
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Spec:
     rebind: bool = False
     recover: bool = False
     defer_grants: bool = False
+    code_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,4 +62,4 @@ class Target:
 
     @property
     def key(self) -> ResourceId | None:
-        return self.vault.child("keys", self.workload.key) if self.vault else None
+        return self.vault.child("keys", self.workload.key_name) if self.vault else None

@@ -85,7 +85,8 @@ class Bootstrap:
         observe(survey, self._spec, targets)
         estate = survey.estate()
         plan = make_plan(self._spec, targets, estate)
-        if needs := [right_for(change.step) for change in plan.changes if change.step]:
+        needs = [right_for(change.step) for change in plan.changes if change.step]
+        if needs and not self._spec.code_only:
             observe_rights(survey, needs)
             estate = survey.estate()
             plan = make_plan(self._spec, targets, estate)

@@ -70,10 +70,10 @@ def _observe_vault(survey: Survey, target: Target) -> list[ResourceId]:
         return []
     vault = survey.vault(target.vault)
     if isinstance(vault, Vault):
-        together(partial(survey.key, vault, target.workload.key), partial(survey.key_names, vault.id))
+        together(partial(survey.key, vault, target.workload.key_name), partial(survey.key_names, vault.id))
         if not vault.rbac:
             return []
-        key = survey.key(vault, target.workload.key)
+        key = survey.key(vault, target.workload.key_name)
         scope = key.id if isinstance(key, Key) else vault.id
     elif vault == Absent() and target.workload.rbac:
         scope = target.vault.group_id

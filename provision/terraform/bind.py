@@ -1,22 +1,21 @@
 """Gives resources addresses, references and files in a root module. Pure, and it only ever adds files."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
-from provision.terraform.cluster import ClusterAccess
+from provision.terraform.claims import Claims, Offer
 from provision.terraform.dialects import Dialect
-from provision.terraform.hcl import Attribute, Block, Commented, Expression, Item, Template, render_file
+from provision.terraform.hcl import Attribute, Block, Commented, Expression, Item, Template, import_block, render_file
 from provision.terraform.labels import Names
-from provision.terraform.match import Matches
 from provision.terraform.providers import Providers
-from provision.terraform.resource import CREDENTIAL, IDENTITY, KEY, Issuer, Reference, Resource
+from provision.terraform.resource import CREDENTIAL, KEY, Issuer, Reference, Resource
 from provision.terraform.root import MARK, RootModule
-from provision.terraform.stale import stale_blocks
+from provision.terraform.unwritable import lost_in_upgrade, unwritten
 
 _HEADER = f"{MARK} The file is yours now: later runs only add new ones."
 _IMPORTS_HEADER = f"{MARK} Delete this file once it has been applied."
@@ -27,81 +26,84 @@ class Placement:
     resource: Resource
     address: str
     file: str
+    # Whether this run adds its resource or its import.
     new: bool
 
 
 @dataclass
 class Binding:
-    # In the order of writing. Imports precede resources: a resource without one would be taken as applied.
+    # In the order of writing.
     files: dict[str, str] = field(default_factory=dict)
     placements: list[Placement] = field(default_factory=list)
-    declared: Mapping[ResourceId, str] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
 
-def bind(resources: Sequence[Resource], root: RootModule, dialect: Dialect, access: ClusterAccess) -> Binding:
-    providers = Providers(root, dialect, access)
-    matches = Matches(root, providers, resources)
-    binding = Binding(
-        declared=matches.parents, warnings=[*providers.cluster.stale(), *stale_blocks(root, matches, dialect)]
-    )
-    addresses = _address_new(resources, root, dialect, matches, binding)
-    parents = matches.parents | {resource.id: address for resource, address in addresses.items() if resource.id}
+def bind(
+    resources: Sequence[Resource], root: RootModule, dialect: Dialect, providers: Providers, claims: Claims
+) -> Binding:
+    binding = Binding(problems=list(claims.problems), warnings=[*providers.cluster.stale(), *claims.warnings])
+    addresses = _address_new(resources, root, dialect, claims, binding)
+    offers = claims.offers | {resource.id: Offer(address) for resource, address in addresses.items() if resource.id}
+    by_import_id = {resource.import_id: address for resource, address in addresses.items()}
 
     file_names = Names(root.names_in_use)
     groups: defaultdict[str, list[Resource]] = defaultdict(list)
     blocks = {}
     for resource, address in addresses.items():
         groups[resource.file.lower()].append(resource)
-        blocks[resource] = _block(resource, address, dialect, providers, parents)
-        binding.warnings += _unwritten(resource, dialect)
-
+        after = [Expression(by_import_id[other]) for other in resource.made_after if other in by_import_id]
+        blocks[resource] = _block(resource, address, dialect, providers, offers, after)
+        binding.warnings += unwritten(resource, dialect)
     for name, content in providers.new_files(list(addresses), file_names).items():
         binding.files[name] = render_file(_HEADER, content)
-    importing = [r for group in groups.values() for r in group if not r.referenced and addresses[r] not in root.imports]
-    if importing:
-        imports = (
-            Block(
-                "import",
-                body=[Attribute("to", Expression(addresses[r])), Attribute("id", _import_id(r, root, parents))],
-            )
-            for r in importing
-        )
-        binding.files[file_names.file("imports")] = render_file(_IMPORTS_HEADER, imports)
+
+    imports = [import_block(p.address, p.resource.import_id) for p in binding.placements if p.new]
+    for resource in (resource for group in groups.values() for resource in group):
+        if resource.exists and not resource.referenced and addresses[resource] not in root.imports:
+            imports.append(import_block(addresses[resource], _import_id(resource, root, offers)))
+    imports_file = {file_names.file("imports"): render_file(_IMPORTS_HEADER, imports)} if imports else {}
+    resource_files = {}
     # Vaults first, since the files of identities refer to them.
     for stem in sorted(groups, key=lambda stem: not stem.startswith("vault-")):
         name = file_names.file(stem)
-        binding.files[name] = render_file(_HEADER, map(blocks.__getitem__, groups[stem]))
+        resource_files[name] = render_file(_HEADER, map(blocks.__getitem__, groups[stem]))
         binding.placements += [Placement(resource, addresses[resource], name, new=True) for resource in groups[stem]]
+    # Whichever half a killed run leaves, the next must see what is missing. Read as code, a resource without an
+    # import counts as applied; and a plan cannot be made while an import lacks its resource.
+    binding.files |= resource_files | imports_file if root.is_foreign else imports_file | resource_files
     return binding
 
 
 def _address_new(
-    resources: Sequence[Resource], root: RootModule, dialect: Dialect, matches: Matches, binding: Binding
+    resources: Sequence[Resource], root: RootModule, dialect: Dialect, claims: Claims, binding: Binding
 ) -> dict[Resource, str]:
     """Files in `binding` what is declared already or may not be written, and gives the rest their addresses."""
     labels = Names([*root.declarations, *root.imports])
     addresses: dict[Resource, str] = {}
     # The vaults whose keys are not this root's to declare. One that the root looks up stays so without the flag.
-    others_vaults = {vault for vault, address in matches.parents.items() if address.startswith("data.")}
-    others_vaults |= {resource.id for resource in resources if resource.referenced and resource.id}
+    others_vaults = {vault for vault, offer in claims.offers.items() if offer.address.startswith("data.")}
+    others_vaults |= {
+        r.id for r in resources if r.id and (r.referenced or isinstance(claims.obstacles.get(r), LeftOut))
+    }
     withheld: set[ResourceId | None] = set()
+    # Yet to be made, inside a module: new code has neither a reference nor a literal for their IDs.
+    out_of_reach = {r.id for r in claims.declared if not r.exists and r.id not in claims.offers}
 
     for resource in resources:
-        address = matches.addresses.get(resource)
-        declared = root.declarations.get(address.partition("[")[0]) if address else None
-        obstacle = resource.obstacle or _lost_in_upgrade(resource, dialect)
-        if resource.type == KEY and resource.id and resource.id.parent in others_vaults:
+        claim = claims.declared.get(resource)
+        obstacle = resource.obstacle or claims.obstacles.get(resource) or lost_in_upgrade(resource, dialect)
+        if claim and isinstance(obstacle, LeftOut):
+            obstacle = None  # the code has taken it on, whatever we would have done
+        elif not claim and resource.type == KEY and resource.id and resource.id.parent in others_vaults:
             obstacle = LeftOut(resource.kind, resource.name, "its vault is only referenced")
-        elif not isinstance(obstacle, LeftOut) and withheld.intersection(resource.depends_on):
+        unmet = (withheld if claim else withheld | out_of_reach) & {*resource.depends_on}
+        if unmet and not isinstance(obstacle, LeftOut):
             obstacle = Problem("withheld", resource.subject, "Withheld from Terraform along with what it refers to.")
-        elif doubt := matches.doubts.get(resource):
-            obstacle = obstacle or _in_doubt(resource, doubt)
 
-        if address and declared:
-            binding.placements.append(Placement(resource, address, declared.file, new=False))
+        if claim and not (claim.needs_import and obstacle):
+            binding.placements.append(Placement(resource, claim.address, claim.file, new=claim.needs_import))
         elif isinstance(obstacle, LeftOut):
             binding.left_out.append(obstacle)
         elif obstacle:
@@ -109,80 +111,43 @@ def _address_new(
             withheld.add(resource.id)
         else:
             prefix = f"data.{resource.type}." if resource.referenced else f"{resource.type}."
-            addresses[resource] = (
-                address if address and address.startswith(prefix) else labels.label(resource.label, prefix)
-            )
+            reserved = claims.reserved.get(resource, "")
+            addresses[resource] = reserved if reserved.startswith(prefix) else labels.label(resource.label, prefix)
     return addresses
 
 
-def _import_id(resource: Resource, root: RootModule, parents: Mapping[ResourceId, str]) -> str:
+def _import_id(resource: Resource, root: RootModule, offers: Mapping[ResourceId, Offer]) -> str:
     """A credential's ID must spell its identity as the root does, or Terraform replaces it."""
-    if resource.type != CREDENTIAL:
-        return resource.import_id
-    credential = ResourceId.stored(resource.import_id)
-    identity = root.declarations.get(parents.get(credential.parent, ""))
+    offer = offers.get(resource.depends_on[0]) if resource.type == CREDENTIAL else None
+    identity = root.declarations.get(offer.address) if offer and offer.values is None else None
     group, name = (identity and identity.get(argument) for argument in ("resource_group_name", "name"))
     if not (isinstance(group, str) and isinstance(name, str)):
         return resource.import_id
+    credential = ResourceId.stored(resource.import_id)
     spelled = ResourceId.of_group(credential.subscription, group).resource(ids.IDENTITY, name)
     return str(spelled.child(*credential.segments[-2:]))
 
 
-def _in_doubt(resource: Resource, block: Block) -> Problem:
-    cause = (
-        f"Withheld from Terraform: {'.'.join(block.labels)} at {block.place} may be the same object, "
-        "and the code alone does not say."
-    )
-    next_step = (
-        f"If it is, give that block an import with the ID {resource.import_id}. If not, write its names as literals."
-    )
-    return Problem("withheld", resource.subject, cause, next_step)
-
-
-def _has_release_policy(resource: Resource) -> bool:
-    return bool(Block("", body=resource.body.items).blocks("release_policy"))
-
-
-def _lost_in_upgrade(resource: Resource, dialect: Dialect) -> Problem | None:
-    """No one text for a key with a release policy suits the providers on both sides of 4.76."""
-    later = Dialect(dialect.upgradable_to or dialect.version)
-    if (
-        not _has_release_policy(resource)
-        or dialect.name(KEY, "release_policy")
-        or not later.name(KEY, "release_policy")
-    ):
-        return None
-    cause = (
-        f"Withheld from Terraform: azurerm {dialect.version} cannot write its release policy, "
-        "and an upgrade that this root allows would replace the key for lack of it."
-    )
-    return Problem(
-        "withheld", resource.subject, cause, 'Upgrade azurerm to 4.76 or later, or constrain it to "< 4.76".'
-    )
-
-
-def _unwritten(resource: Resource, dialect: Dialect) -> Iterator[Problem]:
-    if _has_release_policy(resource) and not dialect.name(KEY, "release_policy"):
-        cause = "It has a release policy, which azurerm knows from 4.76 on, and replaces the key if the code lacks it."
-        yield Problem(
-            "not-written", resource.subject, cause, "Add a release_policy block when you upgrade the provider."
-        )
-    if Block("", body=resource.body.items).get("isolation_scope") and not dialect.name(IDENTITY, "isolation_scope"):
-        cause = "Its isolation scope is Regional, which azurerm knows from 4.59 on, and removes if the code lacks it."
-        yield Problem("not-written", resource.subject, cause, "Add isolation_scope when you upgrade the provider.")
-
-
 def _block(
-    resource: Resource, address: str, dialect: Dialect, providers: Providers, parents: Mapping[ResourceId, str]
+    resource: Resource,
+    address: str,
+    dialect: Dialect,
+    providers: Providers,
+    offers: Mapping[ResourceId, Offer],
+    after: Sequence[Expression],
 ) -> Block:
     def resolve(value: object) -> object:
         match value:
             case Reference(target, attribute, fallback, suffix):
-                if target not in parents:
+                offer = offers.get(target)
+                if offer is None or not offer.gives(attribute, value.value.removesuffix(suffix)):
                     return resolve(fallback)
-                expression = Expression(f"{parents[target]}.{attribute}")
+                expression = Expression(f"{offer.address}.{attribute}")
                 return Template((expression, suffix)) if suffix else expression
             case Issuer(url):
+                cluster = offers.get(providers.cluster.id)
+                if cluster and cluster.gives("oidc_issuer_url", url):
+                    return Expression(f"{cluster.address}.oidc_issuer_url")
                 return providers.cluster.issuer(url)
             case dict():
                 return {key: resolve(item) for key, item in value.items()}
@@ -199,6 +164,7 @@ def _block(
     provider = providers.provider_for(resource)
     body: list[Item] = [Attribute("provider", Expression(provider)), None] if "." in provider else []
     body += resolve_all(dialect.spell(resource.type, resource.body.items))
+    body += [None, Attribute("depends_on", after)] if after else []
     lifecycle: list[Item] = [Attribute("prevent_destroy", True)] if resource.protected else []
     known = ((name, why) for name, why in resource.body.ignored.items() if dialect.name(resource.type, name))
     if ignored := [Commented(Expression(name), why) for name, why in known]:

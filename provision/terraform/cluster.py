@@ -49,7 +49,7 @@ class ClusterLocals:
         self._names = Names(root.locals)
         self._new: list[Item] = []
         self._issuer: Expression | None = None
-        cluster = access.cluster.id
+        cluster = self.id = access.cluster.id
         self._clusters = {
             name.removesuffix("_id"): local.value.lower()
             for name, (_, local) in root.locals.items()
@@ -74,12 +74,17 @@ class ClusterLocals:
         return self._issuer
 
     def is_served_by(self, provider: Block) -> bool:
-        """A default provider that names no cluster through these locals is taken to be for this one."""
+        """A default provider is taken to be for this cluster unless it plainly names another."""
         used = [provider.get("host"), provider.get("config_context")]
         for prefix in self._clusters:
             if any(Expression(f"local.{prefix}_{what}") in used for what in ("host", "context")):
                 return prefix == self.prefix
-        return not provider.get("alias")
+        server = self._access.api_server
+        ours = {self._access.cluster.id.name, self._access.kube_context, server and server.host}
+        literals = {value.rstrip("/") for value in used if isinstance(value, str)}
+        return bool(literals & ours) or not (
+            provider.get("alias") or any(text.startswith("https:") for text in literals)
+        )
 
     def sign_in(self) -> list[Item]:
         """The body of a kubernetes provider block."""

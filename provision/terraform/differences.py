@@ -24,6 +24,13 @@ class Difference:
     # The value is the same and is only being marked as sensitive.
     marking_only: bool = False
 
+    @property
+    def only_adds(self) -> bool:
+        """A list gains elements at its end, or a map gains a key."""
+        if isinstance(self.before, list) and isinstance(self.after, list):
+            return self.after[: len(self.before)] == self.before
+        return self.before is None and not self.hidden and self.attribute.endswith('"]')
+
 
 class Secrets:
     """The values that a plan marks as sensitive anywhere. They are not marked where a provider read them back."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.model.problems import BadInput, Failure, Problem
+from provision.model.progress import Progress
 from provision.terraform.root import RootModule
 
 _VERSION_FILES = {".opentofu-version": "tofu", ".terraform-version": "terraform"}
@@ -140,7 +141,19 @@ def sign_in_advice() -> str:
     return ""
 
 
-def needs_init(run: PlanRun) -> bool:
+def plan_with_init(engine: Engine, arguments: Sequence[str], progress: Progress) -> PlanRun:
+    if engine.is_initialised():
+        with progress.working(f"Running {engine.name} plan"):
+            run = engine.plan(arguments)
+        if not _needs_init(run):
+            return run
+    with progress.working(f"Running {engine.name} init"):
+        engine.init()
+    with progress.working(f"Running {engine.name} plan"):
+        return engine.plan(arguments)
+
+
+def _needs_init(run: PlanRun) -> bool:
     texts = (" ".join(f"{d.summary} {d.detail}".split()) for d in run.diagnostics if d.severity == "error")
     return any(sign in text for text in texts for sign in _NEEDS_INIT)
 

@@ -78,8 +78,12 @@ class Block:
 Item = Attribute | Block | None
 
 
+def import_block(address: str, import_id: str) -> Block:
+    return Block("import", body=[Attribute("to", Expression(address)), Attribute("id", import_id)])
+
+
 def render_file(comment: str, blocks: Iterable[Block]) -> str:
-    sections = ["\n".join(_comment(comment)), *("\n".join(_block(block)) for block in blocks)]
+    sections = ["\n".join(_comment(comment)), *("\n".join(render_block(block)) for block in blocks)]
     return "\n\n".join(sections) + "\n"
 
 
@@ -106,7 +110,7 @@ def render_inline(value: object) -> str:
     raise TypeError(f"{value!r} has no one-line form in HCL")
 
 
-def _block(block: Block) -> list[str]:
+def render_block(block: Block) -> list[str]:
     head = " ".join([block.type, *map(render_inline, block.labels)])
     body = list(_body(block.body))
     return [*_comment(block.comment), *([f"{head} {{", *_indented(body), "}"] if body else [f"{head} {{}}"])]
@@ -122,7 +126,7 @@ def _body(items: Sequence[Item]) -> Iterator[str]:
             paragraphs.append(run)
             run = []
         if isinstance(item, Block):
-            paragraphs.append(_block(item))
+            paragraphs.append(render_block(item))
         elif item and len(lines) > 1:
             paragraphs.append([*_comment(item.comment), f"{item.name} = {lines[0]}", *lines[1:]])
         elif item:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from provision.model import ids
 from provision.model.ids import ResourceId
+from provision.terraform.addresses import type_of
 from provision.terraform.dialects import newest_name
 from provision.terraform.hcl import Block, Expression, Item, Template
 from provision.terraform.providers import Providers
@@ -16,7 +17,7 @@ from provision.terraform.resource import (
     CREDENTIAL,
     IDENTITY,
     KEY,
-    KINDS,
+    NAMESPACE,
     POLICY,
     VAULT,
     Issuer,
@@ -34,6 +35,7 @@ _IDENTIFYING = {
     CREDENTIAL: ("user_assigned_identity_id", "name"),
     POLICY: ("key_vault_id", "object_id", "application_id"),
     ASSIGNMENT: ("scope", "principal_id", "role"),
+    NAMESPACE: (_PROVIDER, "metadata.name"),
     ACCOUNT: (_PROVIDER, "metadata.namespace", "metadata.name"),
 }
 _ARM_TYPES = {IDENTITY: ids.IDENTITY, VAULT: ids.VAULT}
@@ -49,7 +51,7 @@ class Unknown:
 
 class Matches:
     def __init__(self, root: RootModule, providers: Providers, resources: Sequence[Resource]) -> None:
-        self._root = root
+        self.root = root
         self._providers = providers
         # Where the root has, or has begun to import, each resource.
         self.addresses: dict[Resource, str] = {}
@@ -60,7 +62,8 @@ class Matches:
         self._exports: dict[str, Mapping[str, str]] = {}
 
         self._match_imports(resources)
-        for resource_type in _IDENTIFYING:
+        # In somebody else's code only the imports can be taken at their word.
+        for resource_type in () if root.is_foreign else _IDENTIFYING:
             self._match_blocks(resource_type, [r for r in resources if r.type == resource_type])
 
     def evaluate(self, value: object, depth: int = 0) -> object:
@@ -68,8 +71,8 @@ class Matches:
         match value:
             case Reference() | Issuer():
                 return value.value
-            case Expression(text) if text.removeprefix("local.") in self._root.locals and depth < 20:
-                return self.evaluate(self._root.locals[text.removeprefix("local.")][1].value, depth + 1)
+            case Expression(text) if text.removeprefix("local.") in self.root.locals and depth < 20:
+                return self.evaluate(self.root.locals[text.removeprefix("local.")][1].value, depth + 1)
             case Expression(text):
                 found = _REFERENCE.fullmatch(text)
                 return self._exports.get(found[1], {}).get(found[2], Unknown()) if found else Unknown()
@@ -100,20 +103,21 @@ class Matches:
 
     def _match_imports(self, resources: Sequence[Resource]) -> None:
         by_import_id = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
-        for address, block in self._root.imports.items():
-            resource_type, import_id = _type_of(address), self.evaluate(block.get("id"))
+        for address, block in self.root.imports.items():
+            resource_type, import_id = type_of(address), self.evaluate(block.get("id"))
             resource = by_import_id.get((resource_type, comparable_import_id(resource_type, str(import_id))))
             # An account's ID does not say which cluster it is in.
-            declared = self._root.declarations.get(address)
-            if resource and not (resource_type == ACCOUNT and declared and not self._is_in_cluster(declared)):
+            declared = self.root.declarations.get(address)
+            elsewhere = resource_type == ACCOUNT and declared and not self._is_in_cluster(declared)
+            if resource and not elsewhere:
                 self._settle(resource, address)
 
     def _match_blocks(self, resource_type: str, resources: Sequence[Resource]) -> None:
         settled = set(self.addresses.values())
         certain: dict[Signature, str] = {}
         vague: list[tuple[Signature, Block]] = []
-        for address, block in self._root.declarations.items():
-            if _type_of(address) != resource_type or address in settled:
+        for address, block in self.root.declarations.items():
+            if type_of(address) != resource_type or address in settled:
                 continue
             if block.type == "data" and resource_type != VAULT:
                 continue
@@ -165,12 +169,8 @@ class Matches:
 
 def comparable_import_id(resource_type: str, import_id: str) -> str:
     """A key is the same key at any version."""
-    return (import_id.rsplit("/", 1)[0] if resource_type == KEY else import_id).lower()
-
-
-def _type_of(address: str) -> str:
-    resource_type = address.removeprefix("data.").partition(".")[0]
-    return ACCOUNT if KINDS.get(resource_type) == KINDS[ACCOUNT] else resource_type
+    plain = import_id.strip().rstrip("/").lower()
+    return "/".join(plain.split("/")[:5]) if resource_type == KEY else plain
 
 
 def _provider_of(block: Block) -> str:

@@ -101,7 +101,7 @@ def _azurerm_block(dialect: Dialect, subscription: str, alias: str | None) -> Bl
         body=[Attribute("purge_soft_delete_on_destroy", False), Attribute("purge_soft_deleted_keys_on_destroy", False)],
         comment="Once a key is purged, nothing that was encrypted with it can be read again.",
     )
-    why = "Everything here exists already, so no right to register resource providers is needed."
+    why = "Registering them takes a right on the whole subscription, which a plan should not need."
     body: list[Item] = [
         *([Attribute("alias", alias)] if alias else []),
         Attribute("subscription_id", subscription),

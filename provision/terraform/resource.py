@@ -15,6 +15,8 @@ CREDENTIAL = "azurerm_federated_identity_credential"
 POLICY = "azurerm_key_vault_access_policy"
 ASSIGNMENT = "azurerm_role_assignment"
 ACCOUNT = "kubernetes_service_account_v1"
+OLD_ACCOUNT = "kubernetes_service_account"
+NAMESPACE = "kubernetes_namespace_v1"
 
 # Each type refers only to types before it.
 KINDS = {
@@ -25,7 +27,14 @@ KINDS = {
     POLICY: "access policy",
     ASSIGNMENT: "role",
     ACCOUNT: "service account",
-    "kubernetes_service_account": "service account",
+}
+# Arguments that replace the object unless the code has exactly the live value.
+_FORCE_REPLACEMENT = {
+    IDENTITY: ("name", "resource_group_name"),
+    VAULT: ("name", "resource_group_name"),
+    KEY: ("name", "key_vault_id", "key_type", "key_size", "curve", "expiration_date"),
+    CREDENTIAL: ("name",),
+    ASSIGNMENT: ("scope", "description", "condition"),
 }
 
 
@@ -90,6 +99,13 @@ class Resource:
     exports: Mapping[str, str] = field(default_factory=dict)
     # If one of these is withheld, so is this.
     depends_on: tuple[ResourceId, ...] = ()
+    # It names these too, but can do without their resources.
+    refers_to: tuple[ResourceId, ...] = ()
+    # False for what Terraform is to create, after the resources with the import IDs in `made_after`.
+    exists: bool = True
+    made_after: tuple[str, ...] = ()
+    # True where only its name is known.
+    unread: bool = False
     protected: bool = False
     # A data source: the object is looked up and stays its owner's.
     referenced: bool = False
@@ -98,7 +114,20 @@ class Resource:
 
     @property
     def kind(self) -> str:
-        return KINDS[self.type]
+        return "namespace" if self.type == NAMESPACE else KINDS[self.type]
+
+    @property
+    def replaced_by(self) -> tuple[str, ...]:
+        return _FORCE_REPLACEMENT.get(self.type, ())
+
+    def argument(self, path: str) -> object:
+        """Its live value, by dotted path."""
+        *blocks, name = path.split(".")
+        block = Block("", body=self.body.items)
+        for block_type in blocks:
+            block = next(iter(block.blocks(block_type)), Block(""))
+        value = block.get(name)
+        return value.value if isinstance(value, Reference | Issuer) else value
 
     @property
     def subject(self) -> str:

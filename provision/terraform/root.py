@@ -1,6 +1,5 @@
 """What a folder of Terraform already holds. A new folder is an empty root module."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,9 +8,13 @@ from pathlib import Path
 from provision.model.problems import BadInput, Problem
 from provision.terraform.hcl import Attribute, Block, Expression
 from provision.terraform.hcl_reader import parse
+from provision.terraform.json_reader import parse_json
 
 MARK = "Written by provision."
 LOCK_FILE = ".terraform.lock.hcl"
+TRIAL_FILE = "provision-trial-imports.tf"
+# These can declare an object in a way that only a plan reveals.
+_DECLARING = ("resource", "module", "import", "moved", "removed")
 _SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
 
 
@@ -26,6 +29,13 @@ class RootModule:
     syntax_errors: tuple[str, ...] = ()
     # By provider source address.
     locked_versions: dict[str, str] = field(default_factory=dict)
+    # A plan has shown more than the files do.
+    planned_elsewhere: bool = False
+
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Whether somebody else's code declares anything here."""
+        return self.planned_elsewhere or any(b.type in _DECLARING and b.file not in self.own_files for b in self.blocks)
 
     def of_type(self, block_type: str, *labels: str) -> list[Block]:
         return [b for b in self.blocks if b.type == block_type and b.labels[: len(labels)] == labels]
@@ -74,7 +84,7 @@ class RootModule:
     @property
     def is_new(self) -> bool:
         """Also true of a folder in which a killed run wrote only the providers."""
-        return not (self.declarations or self.imports)
+        return not (self.declarations or self.imports or self.is_foreign)
 
 
 def default_folder() -> Path:
@@ -97,7 +107,7 @@ def _read(folder: Path) -> RootModule:
     paths = list(_source_files(folder))
     for path in paths:
         source = path.read_bytes()
-        found, error_line = (_parse_json if path.suffix == ".json" else parse)(source, path.name)
+        found, error_line = (parse_json if path.suffix == ".json" else parse)(source, path.name)
         blocks += found
         errors += [f"{path.name}:{error_line}"] if error_line else []
         if f"# {MARK}".encode() in source:
@@ -108,14 +118,16 @@ def _read(folder: Path) -> RootModule:
         blocks=tuple(blocks),
         source_files=tuple(path.name for path in paths),
         own_files=frozenset(own_files),
-        names_in_use=frozenset(path.name.lower().replace(".tofu", ".tf") for path in folder.iterdir()),
+        names_in_use=frozenset(
+            path.name.lower().replace(".tofu", ".tf").removesuffix(".json") for path in folder.iterdir()
+        ),
         syntax_errors=tuple(errors),
         locked_versions={block.labels[0]: str(block.get("version")) for block in locked if block.labels},
     )
 
 
 def _source_files(folder: Path) -> Iterator[Path]:
-    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    paths = sorted(path for path in folder.iterdir() if path.name != TRIAL_FILE) if folder.is_dir() else []
     return (
         path for path in paths if path.name.endswith(_SUFFIXES) and not path.name.startswith(".") and path.is_file()
     )
@@ -123,20 +135,3 @@ def _source_files(folder: Path) -> Iterator[Path]:
 
 def _is_override(file: str) -> bool:
     return f"_{file.split('.')[0]}".endswith("_override")
-
-
-def _parse_json(source: bytes, file: str) -> tuple[list[Block], int | None]:
-    """Reads import blocks in full, and of any other block only its type."""
-    try:
-        document = json.loads(source)
-    except ValueError as error:
-        return [], getattr(error, "lineno", 1)
-    if not isinstance(document, dict):
-        return [], 1
-    imports = document.pop("import", [])
-    blocks = [Block(block_type, file=file, line=1) for block_type in document]
-    for entry in imports if isinstance(imports, list) else [imports]:
-        if isinstance(entry, dict):
-            body = [Attribute(name, Expression(str(value)) if name == "to" else value) for name, value in entry.items()]
-            blocks.append(Block("import", body=body, file=file, line=1))
-    return blocks, None

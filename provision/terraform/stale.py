@@ -13,7 +13,8 @@ from provision.terraform.root import RootModule
 # Terraform normalises these, or takes them from the import ID, so Azure's spelling of the day does not matter.
 _ANY_CASE = {(IDENTITY, "name"), (IDENTITY, "resource_group_name"), (CREDENTIAL, "user_assigned_identity_id")}
 _NEVER_COMPARED = {(CREDENTIAL, "resource_group_name"), (ASSIGNMENT, "principal_type")}
-_REPLACES_KEY = ("name", "key_vault_id", "key_type", "key_size", "curve", "expiration_date", "release_policy")
+# The provider fills these in where the code leaves them out.
+_COMPUTED = ("network_acls", "role_definition_", "condition_version", "curve", "metadata.namespace")
 
 
 def stale_blocks(root: RootModule, matches: Matches, dialect: Dialect) -> Iterator[Problem]:
@@ -22,10 +23,14 @@ def stale_blocks(root: RootModule, matches: Matches, dialect: Dialect) -> Iterat
         # An obstacle may mean that the object could be read only in part.
         if block is None or block.type == "data" or resource.referenced or resource.obstacle:
             continue
-        if lines := tuple(_differences(resource, block, matches, dialect)):
+        found = list(_differences(resource, block, matches, dialect))
+        if lines := tuple(line for line, _ in found):
             cause = f"{address} differs from the live {resource.kind}, so the next apply would change that."
-            if resource.type == KEY and any(line.startswith(_REPLACES_KEY) for line in lines):
+            if resource.type == KEY and any(
+                line.startswith((*resource.replaced_by, "release_policy")) for line in lines
+            ):
                 cause = f"{address} differs from the live key in a way that can make Terraform DESTROY and replace it."
+            cause += "".join(effect for _, effect in found)
             yield Problem("stale", block.place, cause, "To keep what is live, set:", lines)
         importing = root.imports.get(address)
         written = matches.evaluate(importing.get("id")) if importing else None
@@ -35,21 +40,33 @@ def stale_blocks(root: RootModule, matches: Matches, dialect: Dialect) -> Iterat
             yield Problem("stale", importing.place, cause, "Set:", (f"id = {render_inline(resource.import_id)}",))
 
 
-def _differences(resource: Resource, block: Block, matches: Matches, dialect: Dialect) -> Iterator[str]:
+def _differences(resource: Resource, block: Block, matches: Matches, dialect: Dialect) -> Iterator[tuple[str, str]]:
+    """Each line to set, and what the apply would do without it."""
     declared = matches.arguments(resource.type, block.body)
     live = matches.arguments(resource.type, dialect.spell(resource.type, resource.body.items))
     live |= {name: default for name, default in resource.body.defaults.items() if name in declared}
     for path, value in live.items():
         found = declared.get(path)
-        if isinstance(found, Unknown) or (resource.type, path) in _NEVER_COMPARED or _is_ignored(block, path):
+        if isinstance(found, Unknown) or (resource.type, path) in _NEVER_COMPARED or is_ignored(block, path):
+            continue
+        if found is None and (path.startswith(_COMPUTED) or block.blocks("dynamic")):
             continue
         loose = path == "location" or (resource.type, path) in _ANY_CASE
         if _normal(found, loose) != _normal(value, loose):
             name = dialect.name(resource.type, newest_name(resource.type, path)) or path
-            yield f"{name} = {render_inline(value)}"
+            yield f"{name} = {render_inline(value)}", gain_and_loss(value, found)
 
 
-def _is_ignored(block: Block, path: str) -> bool:
+def gain_and_loss(live: object, planned: object) -> str:
+    """For lists of words, such as permissions. Starts with a space."""
+    if not (isinstance(live, list) and isinstance(planned, list) and all(isinstance(w, str) for w in live + planned)):
+        return ""
+    changes = {"add": [w for w in planned if w not in live], "remove": [w for w in live if w not in planned]}
+    effects = " and ".join(f"{verb} {', '.join(words)}" for verb, words in changes.items() if words)
+    return f" It would {effects}." if effects else " Only the order differs."
+
+
+def is_ignored(block: Block, path: str) -> bool:
     for lifecycle in block.blocks("lifecycle"):
         ignored = lifecycle.get("ignore_changes")
         for entry in ignored if isinstance(ignored, list) else [ignored]:

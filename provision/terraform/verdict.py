@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from provision.terraform.addresses import type_of
 from provision.terraform.differences import Difference, Secrets, differences, resources_in_state
 from provision.terraform.engine import Diagnostic, PlanRun
 from provision.terraform.resource import KEY, KINDS, VAULT
@@ -13,7 +14,6 @@ HARMLESS = ("import", "unchanged")
 _LOSSES = ("replace", "destroy")
 _ACTIONS = {("create",): "create", ("update",): "update", ("delete",): "destroy", ("forget",): "forget"}
 _PREVENTED = re.compile(r"Resource (?:instance )?(.+?) has (?:lifecycle\.)?prevent_destroy set")
-_INDEX = re.compile(r'\[(?:"(?:[^"\\]|\\.)*"|[^\]]*)\]')
 _LITERAL_INDEX = re.compile(r'\[\s*(\d+|"(?:[^"\\$]|\\.)*")\s*\]')
 
 
@@ -30,8 +30,7 @@ class ResourceVerdict:
 
     @property
     def type(self) -> str:
-        parts = _INDEX.sub("", self.address).split(".")
-        return parts[-2] if len(parts) > 1 else ""
+        return type_of(self.address)
 
     @property
     def ours(self) -> bool:
@@ -65,7 +64,7 @@ class Verdict:
         }
 
 
-def judge(run: PlanRun, imports: Iterable[str], *, strict: bool) -> Verdict:
+def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, allow_create: bool = False) -> Verdict:
     document = run.document or {}
     secrets = Secrets(document)
     in_state = list(resources_in_state(document))
@@ -78,12 +77,15 @@ def judge(run: PlanRun, imports: Iterable[str], *, strict: bool) -> Verdict:
     if run.succeeded:
         # Left out by -target or -refresh-only, or by a failure that a saved plan does not record.
         for resource in in_state:
-            if resource.get("mode") == "managed" and resource.get("type") in KINDS:
+            if resource.get("mode") == "managed" and type_of(resource["address"]) in KINDS:
                 found.setdefault(resource["address"], ResourceVerdict(resource["address"], "missing"))
         for address in _ignored_imports(imports, found):
             found[address] = ResourceVerdict(address, "import-ignored")
 
     def fails(verdict: ResourceVerdict) -> bool:
+        adds = verdict.action == "update" and all(difference.only_adds for difference in verdict.differences)
+        if allow_create and (verdict.action == "create" or (adds and verdict.importing and verdict.differences)):
+            return False
         return verdict.action not in HARMLESS and (verdict.ours or strict or verdict.action == "import-ignored")
 
     diagnostics = (

@@ -247,10 +247,12 @@ def test_an_out_that_cannot_be_written(empty, shell, refused):
     assert "is not a folder" in refused(*SOPS, "--out", "file/terraform", codes=["unwritable"], status=2)
 
 
-def test_a_folder_with_other_peoples_terraform(empty, shell, refused):
-    (shell.folder / "main.tf").write_text('resource "random_pet" "theirs" {}\n')
+def test_terraform_that_cannot_be_planned(empty, shell, refused):
+    (shell.folder / "main.tf").write_text(
+        'variable "size" {}\nresource "random_pet" "theirs" {\n  length = var.size\n}\n'
+    )
 
-    assert "main.tf" in refused(*SOPS, codes=["foreign-terraform"], status=2)
+    assert "No value for required variable" in refused(*SOPS, codes=["plan-failed"])
 
 
 def test_no_terminal_and_no_yes(empty, shell):

@@ -30,5 +30,6 @@ def make_plan(spec: Spec, targets: Iterable[Target], estate: Estate) -> Plan:
             plan_roles(draft)
             plan_credential(draft)
         plan_account(draft)
-    check_rights(draft)
+    if not spec.code_only:
+        check_rights(draft)
     return draft.finish()

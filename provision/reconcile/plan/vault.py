@@ -73,7 +73,7 @@ def _warn_about(draft: Draft, vault: Vault) -> None:
 def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
     """Returns the key's ID as Azure spells it, if there will be a key."""
     live_vault = draft.estate.vault(vault)
-    wanted = (live_vault.id if live_vault else vault).child("keys", draft.target.workload.key)
+    wanted = (live_vault.id if live_vault else vault).child("keys", draft.target.workload.key_name)
     own_grant = ("grant", vault, draft.estate.caller.principal)
     match draft.estate.keys.get(wanted, Absent()):
         case Unreadable() as seen:

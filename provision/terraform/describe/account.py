@@ -43,6 +43,7 @@ def describe_account(account: Account, identity: Identity | None) -> Resource:
         import_id=str(account.name),
         subscription="",
         body=body,
+        exports={"uid": account.uid},
         depends_on=(identity.id,) if identity else (),
     )
 

@@ -4,6 +4,11 @@ import re
 
 from provision.model.ids import ResourceId
 from provision.model.problems import Problem
+from provision.terraform.resource import Reference
+
+
+def group_of(resource: ResourceId) -> Reference:
+    return Reference(resource.group_id, "name", resource.group)
 
 
 def group_obstacle(kind: str, resource: ResourceId) -> Problem | None:

@@ -1,7 +1,7 @@
 """An identity and its credentials."""
 
 from provision.model.objects import Cluster, Credential, Identity
-from provision.terraform.describe.group import group_obstacle
+from provision.terraform.describe.group import group_obstacle, group_of
 from provision.terraform.describe.tags import add_tags
 from provision.terraform.resource import CREDENTIAL, IDENTITY, Body, Issuer, Reference, Resource
 
@@ -13,7 +13,7 @@ def file_of(identity: Identity) -> str:
 def describe_identity(identity: Identity) -> Resource:
     body = Body()
     body.set("name", identity.id.name)
-    body.set("resource_group_name", identity.id.group)
+    body.set("resource_group_name", group_of(identity.id))
     body.set("location", identity.location)
     body.optional("isolation_scope", identity.isolation_scope)
     add_tags(body, identity.tags)

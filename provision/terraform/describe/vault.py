@@ -3,7 +3,7 @@
 from provision.model.objects import NetworkRules, Vault
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
-from provision.terraform.describe.group import group_obstacle
+from provision.terraform.describe.group import group_obstacle, group_of
 from provision.terraform.describe.tags import add_tags
 from provision.terraform.resource import VAULT, Body, Resource
 
@@ -39,7 +39,7 @@ def describe_vault_reference(vault: Vault) -> Resource:
 def _named(vault: Vault) -> Body:
     body = Body()
     body.set("name", vault.id.name)
-    body.set("resource_group_name", vault.id.group)
+    body.set("resource_group_name", group_of(vault.id))
     return body
 
 

@@ -1,0 +1,57 @@
+"""A bootstrap that writes code and nothing else."""
+
+from functools import partial
+
+from provision.cli.report import Report
+from provision.cli.show_handover import hand_over, show_terraform_steps
+from provision.cli.show_next_steps import NextStep, pod_label_step, show_step
+from provision.handover.destination import Destination
+from provision.handover.prepare import prepare
+from provision.model import commands
+from provision.model.objects import Principal
+from provision.reconcile.bootstrap import Reading
+from provision.reconcile.code_only import mark_new, project
+from provision.reconcile.select import select_targets
+from provision.reconcile.steps import AddPolicy, CreateKey
+from provision.terraform.describe import describe
+
+
+def run_code_only(report: Report, reading: Reading, destination: Destination, *, dry_run: bool) -> None:
+    estate, targets, steps = reading.estate, reading.targets, list(reading.plan.writes)
+    projected = project(estate, steps)
+    live = describe(estate, select_targets(estate, targets), ())
+    # A manifest needs a client ID, and an identity has none before it exists.
+    wiring = {target.workload.account: identity for target in targets if (identity := estate.identity(target.identity))}
+    amend = partial(mark_new, live=live, projected=projected, planned=steps)
+    handover = prepare(
+        projected, select_targets(projected, targets), destination, wiring, new_accounts=True, amend=amend
+    )
+    hand_over(report, handover, destination, dry_run=dry_run)
+    report.screen.heading("Code only: nothing was changed in Azure or the cluster.")
+    if dry_run:
+        return
+
+    for step in steps:
+        vault = estate.vault(step.vault) if isinstance(step, AddPolicy) else None
+        if vault and isinstance(step, AddPolicy) and isinstance(step.grantee, Principal):
+            held = vault.policies_of(step.grantee.object_id)
+            grant = commands.add_key_permissions(vault.id, step.grantee.object_id, held, step.key_permissions)
+            if held:
+                show_step(
+                    report,
+                    NextStep("operator", "An operator's policy exists and is not Terraform's. Add to it:", (grant,)),
+                )
+        if isinstance(step, CreateKey):
+            text = (
+                f"Whoever applies this must be able to create keys inside vault {step.key.parent.name}. "
+                "An operator's grant in the code allows that; --operator adds one."
+            )
+            show_step(report, NextStep("key-access", text))
+    show_terraform_steps(report, handover, destination, estate, creates=bool(steps))
+    in_terraform = {placement.resource.name for placement in handover.placements}
+    for name in (target.workload.account for target in targets):
+        if path := handover.in_git.get(name):
+            show_step(report, NextStep("account", f"Commit {path}: nothing else annotates {name}."))
+        elif str(name) not in in_terraform:
+            show_step(report, NextStep("account", f"After the apply, run this again for the manifest of {name}."))
+        show_step(report, pod_label_step(name))

@@ -1,0 +1,26 @@
+"""Resource addresses, such as module.a["x"].azurerm_key_vault.b[0]."""
+
+import re
+
+from provision.terraform.resource import ACCOUNT, OLD_ACCOUNT
+
+_INDEX = re.compile(r'\[(?:"(?:[^"\\]|\\.)*"|[^\]]*)\]')
+
+
+def without_indexes(address: str) -> str:
+    return _INDEX.sub("", address)
+
+
+def type_of(address: str) -> str:
+    """The two types of ServiceAccount are one."""
+    *_, resource_type, _ = ("", *without_indexes(address).split("."))
+    return ACCOUNT if resource_type == OLD_ACCOUNT else resource_type
+
+
+def split_address(address: str) -> tuple[list[str], str]:
+    """The names of the modules that it lies in, and its address in the last of them, all without indexes."""
+    parts, modules = without_indexes(address).split("."), []
+    while parts[0] == "module" and len(parts) > 2:
+        modules.append(parts[1])
+        del parts[:2]
+    return modules, ".".join(parts)

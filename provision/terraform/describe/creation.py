@@ -1,0 +1,48 @@
+"""What Terraform needs only when it has to create a key or an account itself."""
+
+from provision.model.ids import ResourceId
+from provision.model.objects import Principal, RoleDefinition, Vault
+from provision.terraform.resource import ASSIGNMENT, NAMESPACE, POLICY, Body, Reference, Resource
+
+
+def describe_namespace(name: str) -> Resource:
+    metadata, body = Body(), Body()
+    metadata.set("name", name)
+    body.block("metadata", metadata)
+    for entries in ("labels", "annotations"):
+        body.ignored[f"metadata[0].{entries}"] = f"Its {entries} belong to whatever is deployed there."
+    return Resource(NAMESPACE, name, name, "namespaces", name, "", body, exists=False, protected=True)
+
+
+def describe_operator_policy(vault: Vault, operator: Principal, permissions: tuple[str, ...]) -> Resource:
+    body = Body()
+    body.set("key_vault_id", Reference(vault.id, "id", str(vault.id)))
+    body.set("tenant_id", Reference(vault.id, "tenant_id", vault.tenant_id))
+    body.set("object_id", operator.object_id)
+    body.gap()
+    # azurerm makes a key inside the vault, which Contributor does not allow.
+    body.set("key_permissions", [*permissions, "Create"])
+    return _grant(POLICY, vault.id, operator, body, {})
+
+
+def describe_operator_role(vault: ResourceId, operator: Principal, role: RoleDefinition) -> Resource:
+    body = Body()
+    body.set("scope", Reference(vault, "id", str(vault)))
+    body.set("role_definition_name", role.name)
+    body.set("principal_id", operator.object_id)
+    return _grant(ASSIGNMENT, vault, operator, body, {"role_name": role.name, "role_guid": role.guid})
+
+
+def _grant(resource_type: str, vault: ResourceId, operator: Principal, body: Body, exports: dict[str, str]) -> Resource:
+    return Resource(
+        type=resource_type,
+        name=f"{operator.object_id} on {vault.name}",
+        label=f"operator_{operator.object_id[:8]}_on_{vault.name}",
+        file=f"vault-{vault.name}",
+        import_id=f"{vault}/objectId/{operator.object_id}",
+        subscription=vault.subscription,
+        body=body,
+        exports=exports,
+        depends_on=(vault,),
+        exists=False,
+    )

@@ -1,0 +1,116 @@
+"""Where somebody's code differs from what is live, with the place and the value that would make the plan clean."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from provision.model.problems import Problem
+from provision.terraform.differences import Difference, differences
+from provision.terraform.existing.sources import Sources
+from provision.terraform.existing.view import Instance, PlanView
+from provision.terraform.hcl import Attribute, Block, render_block, render_inline
+from provision.terraform.match import Unknown
+from provision.terraform.resource import ASSIGNMENT, Resource
+from provision.terraform.root import RootModule
+from provision.terraform.stale import gain_and_loss, is_ignored
+
+# An argument, without the key of a map that may follow it.
+_ARGUMENT = re.compile(r"\w+(?:\[\d+\]\.\w+)*")
+
+
+def code_differences(resource: Resource, instance: Instance, view: PlanView, sources: Sources) -> Iterator[Problem]:
+    """As Terraform saw them, with the object imported or in the state."""
+    if instance.change is None or not (instance.actions == ("update",) or instance.is_replaced):
+        return
+    by_argument: dict[str, list[Difference]] = {}
+    for difference in differences(instance.change, view.secrets, show_values=True):
+        found = _ARGUMENT.match(difference.attribute)
+        if found and not difference.marking_only:
+            by_argument.setdefault(found[0], []).append(difference)
+    for argument, found_there in by_argument.items():
+        path = re.sub(r"\[\d+\]", "", argument)
+        replaces = any(difference.forces_replacement for difference in found_there)
+        if instance.is_replaced and not replaces:
+            continue
+        effect = f"DESTROY and replace the live {resource.kind}" if replaces else f"change the live {resource.kind}"
+        cause = f"{path} of {instance.address} would {effect}."
+        next_step = "For a clean plan, set:"
+        if any(difference.hidden for difference in found_there):
+            next_step, lines = "The value is sensitive, so it is not shown: make it what is live.", []
+        else:
+            cause += gain_and_loss(instance.stored(path), instance.planned(path))
+            lines = _to_set(resource, path, instance.stored(path))
+        yield Problem("differs", sources.place(instance.address, path), cause, next_step, tuple(lines))
+
+
+def foreseen_replacement(resource: Resource, instance: Instance, sources: Sources) -> Iterator[Problem]:
+    """For an import that no plan has tried: the arguments that are compared exactly and force a replacement."""
+    block = sources.block(instance.address)
+    for path in resource.replaced_by:
+        planned, live = instance.planned(path), resource.argument(path)
+        if resource.type == ASSIGNMENT and path == "scope":
+            live = resource.exports["stored_scope"]
+        if not isinstance(planned, Unknown) and (planned or None) != live and not (block and is_ignored(block, path)):
+            cause = f"{path} of {instance.address} would DESTROY and replace the live {resource.kind}."
+            lines = _to_set(resource, path, live)
+            yield Problem(
+                "differs", sources.place(instance.address, path), cause, "For a clean plan, set:", tuple(lines)
+            )
+
+
+def _to_set(resource: Resource, path: str, live: Any) -> list[str]:
+    name = path.rpartition(".")[2]
+    if path in resource.body.ignored:
+        return [f"lifecycle {{ ignore_changes = [{path}] }}"]
+    if isinstance(live, list) and live and all(isinstance(entry, dict) for entry in live):
+        return [line for entry in live for line in render_block(_as_block(name, entry))]
+    return [f"{name} = {render_inline(None if live == '' else live)}"]
+
+
+def _as_block(name: str, values: dict[str, Any]) -> Block:
+    nested = {
+        key: value for key, value in values.items() if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    plain = [Attribute(key, value) for key, value in values.items() if value and key not in nested]
+    return Block(name, body=[*plain, *(_as_block(key, entry) for key, entries in nested.items() for entry in entries)])
+
+
+def lists_policies_inline(vault: Instance, view: PlanView, sources: Sources) -> bool:
+    """Then the vault's code claims every policy in it, and an apply removes those that it does not list."""
+    block = sources.block(vault.address)
+    if block is None:
+        return "access_policy" in view.configuration_of(vault).get("expressions", {})
+    dynamic = any(inner.labels == ("access_policy",) for inner in block.blocks("dynamic"))
+    inline = dynamic or block.blocks("access_policy") or block.get("access_policy") is not None
+    return bool(inline) and not is_ignored(block, "access_policy")
+
+
+def inline_policy_warning(vault: Instance, sources: Sources, policy: Resource | None) -> Problem:
+    """Without `policy`, which does not exist yet, there is no block to print."""
+    cause = f"{vault.address} lists its access policies inline, so the next apply removes any grant that it lacks."
+    place = sources.place(vault.address, "access_policy")
+    if policy is None:
+        return Problem("inline-policy", place, cause, "The block to add there is printed at the end.")
+    names = (item.name for item in policy.body.items if isinstance(item, Attribute) and item.name != "key_vault_id")
+    values = {name: policy.argument(name) for name in names}
+    block = sources.block(vault.address)
+    if block and "access_policy" in block.attributes:
+        # In a list, every field has to be there.
+        for kind in ("key", "secret", "certificate", "storage"):
+            values.setdefault(f"{kind}_permissions", [])
+        lines = [f"{render_inline({'application_id': ''} | values)},"]
+    else:
+        lines = render_block(_as_block("access_policy", values))
+    return Problem("inline-policy", place, cause, f"Add this there, last, for {policy.name}:", tuple(lines))
+
+
+def purge_warnings(root: RootModule) -> Iterator[Problem]:
+    setting = "purge_soft_deleted_keys_on_destroy"
+    for provider in root.of_type("provider", "azurerm"):
+        found = [
+            vaults.get(setting) for features in provider.blocks("features") for vaults in features.blocks("key_vault")
+        ]
+        if provider.file and all(value in (None, True) for value in found):
+            cause = "This provider purges a key that it destroys, after which nothing encrypted with it can be read."
+            line = f"key_vault {{ {setting} = false }}"
+            yield Problem("purges-keys", provider.place, cause, "In its features block, set:", (line,))

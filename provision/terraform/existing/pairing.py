@@ -1,0 +1,167 @@
+"""Pairs live objects with what a plan would create. Pure, and it never guesses."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from provision.terraform.existing.view import Instance, PlanView, is_mock
+from provision.terraform.match import Unknown, comparable_import_id
+from provision.terraform.resource import (
+    ACCOUNT,
+    ASSIGNMENT,
+    CREDENTIAL,
+    IDENTITY,
+    KEY,
+    NAMESPACE,
+    POLICY,
+    VAULT,
+    Resource,
+)
+
+# Per type, each set of arguments that says which object an instance stands for.
+_IDENTIFYING: Mapping[str, tuple[tuple[str, ...], ...]] = {
+    IDENTITY: (("resource_group_name", "name"),),
+    VAULT: (("name",),),
+    KEY: (("key_vault_id", "name"),),
+    CREDENTIAL: (("user_assigned_identity_id", "name"), ("user_assigned_identity_id", "issuer", "subject")),
+    POLICY: (("key_vault_id", "object_id", "application_id"),),
+    ASSIGNMENT: (("principal_id", "scope", "role"),),
+    NAMESPACE: (("metadata.name",),),
+    ACCOUNT: (("metadata.namespace", "metadata.name"),),
+}
+# These come from an identity or a vault, so they are known as soon as that one is imported.
+_FROM_PARENTS = {"key_vault_id", "user_assigned_identity_id", "object_id", "principal_id"}
+
+
+@dataclass(frozen=True)
+class Doubt:
+    instance: Instance
+    unknown: tuple[str, ...]
+    mocked: bool
+
+    @property
+    def only_if_parent_is_unknown(self) -> bool:
+        return not self.mocked and bool(_FROM_PARENTS.intersection(self.unknown))
+
+
+@dataclass
+class Pairing:
+    # In the state, or imported by a block of the root's own.
+    held: dict[Resource, str] = field(default_factory=dict)
+    looked_up: dict[Resource, str] = field(default_factory=dict)
+    paired: dict[Resource, str] = field(default_factory=dict)
+    ambiguous: dict[Resource, list[str]] = field(default_factory=dict)
+    # An account's name does not say which cluster it is in. Importing it does, by its UID.
+    probes: dict[str, Resource] = field(default_factory=dict)
+    ruled_out: set[str] = field(default_factory=set)
+
+    @property
+    def imports(self) -> dict[str, str]:
+        tried = {address: resource for resource, address in self.paired.items()} | self.probes
+        return {address: resource.import_id for address, resource in sorted(tried.items()) if resource.exists}
+
+    def is_settled(self, resource: Resource) -> bool:
+        return resource in self.held or resource in self.paired or resource in self.ambiguous
+
+
+def note_state(pairing: Pairing, resources: Sequence[Resource], view: PlanView) -> None:
+    """From a plan in which no import was tried."""
+    by_id = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
+    for instance in view.instances.values():
+        stored_id = str(instance.stored("id")).partition("|")[0]
+        resource = by_id.get((instance.type, comparable_import_id(instance.type, stored_id)))
+        if resource and _is_same_account(resource, instance) is not False:
+            (pairing.looked_up if instance.is_data else pairing.held).setdefault(resource, instance.address)
+
+
+def pair(pairing: Pairing, resources: Sequence[Resource], view: PlanView, *, can_probe: bool) -> None:
+    _settle_probes(pairing, view)
+    taken = {*pairing.paired.values(), *pairing.ruled_out, *pairing.probes}
+    fits: defaultdict[Resource, list[str]] = defaultdict(list)
+    for resource_type in _IDENTIFYING:
+        instances = [instance for instance in view.to_create(resource_type) if instance.address not in taken]
+        for resource in resources if instances else ():
+            if resource.type == resource_type and not pairing.is_settled(resource):
+                for instance in instances:
+                    if any(not doubt.unknown for doubt in _comparisons(resource, instance, view)):
+                        fits[resource].append(instance.address)
+
+    suitors = Counter(address for addresses in fits.values() for address in addresses)
+    for resource, addresses in fits.items():
+        several_clusters = resource.type == ACCOUNT and view.kubernetes_providers > 1
+        if several_clusters and can_probe and resource.exists:
+            pairing.probes |= dict.fromkeys(addresses, resource)
+        elif len(addresses) > 1 or suitors[addresses[0]] > 1 or several_clusters:
+            pairing.ambiguous[resource] = addresses
+        else:
+            pairing.paired[resource] = addresses[0]
+
+
+def doubts_about(pairing: Pairing, resource: Resource, view: PlanView) -> Iterator[Doubt]:
+    """The instances that differ from it in nothing that is known."""
+    taken = {*pairing.paired.values(), *pairing.ruled_out}
+    for instance in view.to_create(resource.type):
+        if instance.address not in taken:
+            yield from _comparisons(resource, instance, view)
+
+
+def _settle_probes(pairing: Pairing, view: PlanView) -> None:
+    possible = defaultdict(list)
+    for address, resource in pairing.probes.items():
+        instance = view.instances.get(address)
+        absent = any("non-existent" in error.summary and address in error.detail for error in view.errors)
+        if absent or (instance and _is_same_account(resource, instance) is False):
+            pairing.ruled_out.add(address)
+        else:
+            possible[resource].append(address)
+    for resource, addresses in possible.items():
+        if len(addresses) == 1:
+            pairing.paired[resource] = addresses[0]
+        else:
+            pairing.ambiguous[resource] = addresses
+    pairing.probes.clear()
+    # A root's only provider may lead to another cluster too.
+    for resource, address in list(pairing.paired.items()):
+        if address in view.instances and _is_same_account(resource, view.instances[address]) is False:
+            pairing.ruled_out.add(pairing.paired.pop(resource))
+
+
+def _is_same_account(resource: Resource, instance: Instance) -> bool | None:
+    live, stored = resource.exports.get("uid"), instance.stored("metadata.uid")
+    return live == stored if live and stored else None
+
+
+def _comparisons(resource: Resource, instance: Instance, view: PlanView) -> Iterator[Doubt]:
+    if resource.type == IDENTITY and view.subscription_of(instance) not in (None, resource.subscription):
+        return
+    for arguments in _IDENTIFYING[resource.type]:
+        unknown, mocked = [], False
+        for argument in arguments:
+            planned, live = _planned(instance, argument), _live(resource, argument)
+            if str(planned or "").lower() in live:
+                continue
+            if not isinstance(planned, Unknown) and not is_mock(planned):
+                break
+            unknown.append(argument)
+            mocked |= is_mock(planned)
+        else:
+            yield Doubt(instance, tuple(unknown), mocked)
+
+
+def _planned(instance: Instance, argument: str) -> object:
+    """Of two arguments for one thing, the provider computes the one that the code leaves out."""
+    names = {
+        "role": ("role_definition_name", "role_definition_id"),
+        "user_assigned_identity_id": (argument, "parent_id"),
+    }
+    values = [instance.planned(name) for name in names.get(argument, (argument,))]
+    value = next((value for value in values if value and not isinstance(value, Unknown)), None)
+    if value is None:
+        return Unknown() if Unknown() in values else "default" if argument == "metadata.namespace" else None
+    return value.rsplit("/roleDefinitions/", 1)[-1] if argument == "role" else value
+
+
+def _live(resource: Resource, argument: str) -> set[str]:
+    if argument == "role":
+        return {resource.exports["role_name"].lower(), resource.exports["role_guid"]}
+    return {str(resource.argument(argument) or "").lower()}

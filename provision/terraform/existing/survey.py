@@ -1,0 +1,199 @@
+"""Learns from at most three plans what somebody's code says about each live object."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from provision.model.ids import ResourceId
+from provision.model.problems import Problem
+from provision.model.selection import LeftOut
+from provision.terraform.claims import Claim, Claims, Offer
+from provision.terraform.existing.findings import (
+    code_differences,
+    foreseen_replacement,
+    inline_policy_warning,
+    lists_policies_inline,
+)
+from provision.terraform.existing.pairing import Doubt, Pairing, doubts_about, note_state, pair
+from provision.terraform.existing.planner import Planner
+from provision.terraform.existing.sources import Sources
+from provision.terraform.existing.view import PlanView
+from provision.terraform.resource import IDENTITY, KEY, POLICY, VAULT, Resource
+from provision.terraform.root import RootModule
+
+# Parents first; with those imported their children; with keys imported the roles on them.
+_MOST_PLANS = 3
+
+
+def claims_from_plans(
+    folder: Path, root: RootModule, resources: Sequence[Resource], with_import: dict[Resource, str], planner: Planner
+) -> tuple[Claims, PlanView]:
+    """`with_import` holds those that the root's import blocks name literally, and their addresses."""
+    pairing, tried = Pairing(held=dict(with_import)), dict[str, str]()
+    view = planner.plan(tried)
+    note_state(pairing, resources, view)
+    # What cannot be imported must not spoil the plans for the rest.
+    importable = [r for r in resources if not (r.referenced or isinstance(r.obstacle, Problem) or r.unread)]
+    for plans_left in reversed(range(1 if planner.is_saved else _MOST_PLANS)):
+        pair(pairing, importable, view, can_probe=bool(plans_left))
+        if pairing.imports == tried or not plans_left:
+            break
+        tried = pairing.imports
+        view = planner.plan(tried)
+    return _Verdicts(resources, pairing, view, set(tried), Sources(folder, root)).claims, view
+
+
+class _Verdicts:
+    """Turns the pairing and the last plan into a claim, or an obstacle, for each resource."""
+
+    def __init__(
+        self, resources: Sequence[Resource], pairing: Pairing, view: PlanView, tried: set[str], sources: Sources
+    ) -> None:
+        self._pairing = pairing
+        self._view = view
+        self._tried = tried
+        self._sources = sources
+        self._by_id = {resource.id: resource for resource in resources if resource.id}
+        self.claims = Claims()
+        self._offer_state()
+        for resource in resources:
+            if resource in pairing.held:
+                self._judge_held(resource, pairing.held[resource])
+            elif resource in pairing.paired:
+                self._judge_paired(resource, pairing.paired[resource])
+            elif resource in pairing.looked_up and resource.type in (IDENTITY, VAULT, KEY):
+                self._judge_looked_up(resource, pairing.looked_up[resource])
+            elif obstacle := self._in_vaults_list(resource) or self._in_doubt(resource):
+                self.claims.obstacles[resource] = obstacle
+
+    def _offer_state(self) -> None:
+        """A module's resources cannot be referred to from the root. A resource is preferred to a data source."""
+        for instance in sorted(self._view.instances.values(), key=lambda instance: not instance.is_data):
+            stays = instance.is_data or instance.actions in (("no-op",), ("update",))
+            stored = instance.stored("resource_versionless_id") or instance.stored("id")
+            if (
+                stays
+                and isinstance(stored, str)
+                and stored.startswith("/")
+                and not instance.address.startswith("module.")
+            ):
+                self.claims.offers[ResourceId.stored(stored)] = Offer(instance.address, instance.state)
+
+    def _claim(self, resource: Resource, address: str, *, needs_import: bool = False) -> None:
+        block = self._sources.block(address)
+        self.claims.declared[resource] = Claim(address, block.file if block else "", needs_import)
+
+    def _judge_held(self, resource: Resource, address: str) -> None:
+        self._claim(resource, address)
+        instance = self._view.instances.get(address)
+        if instance is None:
+            return
+        found = list(code_differences(resource, instance, self._view, self._sources))
+        if instance.actions == ("delete",):
+            cause = f"It is in the state as {address} but no longer in the code, so the next apply would DESTROY it."
+            found.append(
+                Problem("differs", resource.subject, cause, "Put it back, or `state rm` it and run this again.")
+            )
+        # A pending update to something that Terraform has long managed may well be meant.
+        harmless = instance.actions == ("update",) and not instance.is_importing
+        (self.claims.warnings if harmless else self.claims.problems).extend(found)
+
+    def _judge_paired(self, resource: Resource, address: str) -> None:
+        instance = self._view.instances.get(address)
+        if instance is None or instance.change is None:
+            cause = f"{address} declares it, but with that imported {self._view.error_about(address)}."
+            next_step = (
+                f"Compare the block with what is live. To see the error, import it with the ID {resource.import_id}."
+            )
+            self.claims.obstacles[resource] = _withheld(resource, cause, next_step)
+            return
+        if address in self._tried:
+            found, replaced = (
+                list(code_differences(resource, instance, self._view, self._sources)),
+                instance.is_replaced,
+            )
+        else:
+            found = list(foreseen_replacement(resource, instance, self._sources)) if resource.exists else []
+            replaced = bool(found)
+        self.claims.problems += found
+        if replaced:
+            cause = f"{address} declares it, and importing it there would replace it."
+            self.claims.obstacles[resource] = _withheld(
+                resource, cause, "Correct the code as shown, then run this again."
+            )
+            return
+        self._claim(resource, address, needs_import=resource.exists)
+        if resource.id and not address.startswith("module."):
+            self.claims.offers.setdefault(resource.id, Offer(address, resource.exports))
+
+    def _judge_looked_up(self, resource: Resource, address: str) -> None:
+        if resource.referenced:
+            self._claim(resource, address)
+        else:
+            reason = f"{address} looks it up, so it is taken to be another state's"
+            self.claims.obstacles[resource] = LeftOut(resource.kind, resource.name, reason)
+
+    def _in_vaults_list(self, resource: Resource) -> LeftOut | None:
+        vault = self._view.named(VAULT, resource.depends_on[-1].name) if resource.type == POLICY else None
+        if vault is None or not lists_policies_inline(vault, self._view, self._sources):
+            return None
+        listed = vault.planned("access_policy")
+        principals = [str(entry.get("object_id")).lower() for entry in listed] if isinstance(listed, list) else []
+        if str(resource.argument("object_id")).lower() in principals:
+            return LeftOut(resource.kind, resource.name, f"{vault.address} lists it inline")
+        self.claims.warnings.append(inline_policy_warning(vault, self._sources, resource))
+        return LeftOut(resource.kind, resource.name, f"it belongs in the inline list of {vault.address}")
+
+    def _in_doubt(self, resource: Resource) -> Problem | None:
+        view = self._view
+        if resource.obstacle or resource.referenced:
+            return None
+        if addresses := self._pairing.ambiguous.get(resource):
+            cause = f"{' and '.join(addresses)} would create it, or another object like it."
+            return _withheld(resource, cause, _import_by_hand(resource))
+        for doubt in doubts_about(self._pairing, resource, view):
+            if problem := self._explain(resource, doubt):
+                return problem
+        if unplanned := view.unplanned(resource.type):
+            cause = f"{unplanned[0]} may declare it, and {view.error_about(unplanned[0])}."
+            return _withheld(resource, cause, "Put that right, then run this again.")
+        return None
+
+    def _explain(self, resource: Resource, doubt: Doubt) -> Problem | None:
+        view, address = self._view, doubt.instance.address
+        unknown = " and ".join(doubt.unknown)
+        cause = f"{address} at {self._sources.place(address)} may declare it, but its {unknown} is not known"
+        parents = (self._by_id.get(parent) for parent in (*resource.depends_on, *resource.refers_to))
+        untried = [p for p in parents if p and p in self._pairing.paired and self._pairing.paired[p] not in self._tried]
+        if doubt.mocked:
+            return _withheld(resource, f"{cause}: it looks like a mock output.", "Plan with the real outputs.")
+        if untried and all(parent.exists for parent in untried):
+            cause += f" until {untried[0].subject} is imported."
+            next_step = (
+                "A second round is needed: plan again with the imports just written, and run this with that plan."
+            )
+            return replace(_withheld(resource, cause, next_step), code="second-round")
+        if untried:
+            return _withheld(resource, f"{cause} until {untried[0].subject} exists.", "Apply, then run this again.")
+        if view.waiting_lookups:
+            cause += f" while {view.waiting_lookups[0]} waits for a change in the plan."
+            return _withheld(resource, cause, f"Settle that change first. {_import_by_hand(resource)}")
+        if doubt.only_if_parent_is_unknown:
+            return None  # ours are known by now, so this one belongs to a parent that is yet to be made
+        if view.new_random_values and {"name", "resource_group_name", "metadata.name"} & {*doubt.unknown}:
+            cause += f": {', '.join(view.new_random_values)} is not in the state, and a new value would replace it."
+            next_step = (
+                f"If it is this one, write its name as a literal, {resource.argument('name')!r}. If not, apply first."
+            )
+            return _withheld(resource, cause, next_step)
+        return _withheld(
+            resource, f"{cause} before an apply.", f"Import what it depends on. {_import_by_hand(resource)}"
+        )
+
+
+def _withheld(resource: Resource, cause: str, next_step: str) -> Problem:
+    return Problem("withheld", resource.subject, f"Withheld from Terraform: {cause}", next_step)
+
+
+def _import_by_hand(resource: Resource) -> str:
+    return f"An import block for the right address, with the ID {resource.import_id}, settles it."

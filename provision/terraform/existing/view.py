@@ -1,0 +1,173 @@
+"""A plan's JSON, as far as it says what a root declares. It holds secrets, so it is never kept or printed."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from provision.terraform.addresses import type_of, without_indexes
+from provision.terraform.differences import Secrets, resources_in_state
+from provision.terraform.engine import PlanRun
+from provision.terraform.hcl import Attribute, Block, Item
+from provision.terraform.match import Unknown
+from provision.terraform.providers import address_of
+from provision.terraform.root import RootModule
+
+# What Terragrunt's mock outputs usually look like. They stand for a value that is not known.
+_MOCK = re.compile(r"0{8}(-0{4}){3}-0{12}|(^|[/_-])mock([/_-]|$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    address: str
+    # What the state holds, or what an import has read. None for one that would be created.
+    state: Mapping[str, Any] | None
+    # None where the plan failed before it came to this one.
+    change: Mapping[str, Any] | None
+    is_data: bool
+
+    @cached_property
+    def type(self) -> str:
+        return type_of(self.address)
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return tuple(self.change["actions"]) if self.change else ()
+
+    @property
+    def is_replaced(self) -> bool:
+        return {"create", "delete"} <= set(self.actions)
+
+    @property
+    def is_importing(self) -> bool:
+        return self.change is not None and self.change.get("importing") is not None
+
+    def planned(self, path: str) -> Any:
+        """An argument as the code sets it, by dotted path; Unknown where that is known only after an apply."""
+        value, unknown = (self.change or {}).get("after"), (self.change or {}).get("after_unknown")
+        for step in path.split("."):
+            value, unknown = _step(value, step), unknown if unknown is True else _step(unknown, step)
+        return Unknown() if unknown is True or self.change is None else value
+
+    def stored(self, path: str) -> Any:
+        value: Any = self.state
+        for step in path.split("."):
+            value = _step(value, step)
+        return value
+
+
+def is_mock(value: object) -> bool:
+    return isinstance(value, str) and _MOCK.search(value) is not None
+
+
+def _step(tree: Any, name: str) -> Any:
+    """A block that occurs once is a list of one."""
+    tree = tree[0] if isinstance(tree, list) and tree else tree
+    return tree.get(name) if isinstance(tree, dict) else None
+
+
+class PlanView:
+    def __init__(self, run: PlanRun) -> None:
+        self._document = document = run.document or {}
+        self.succeeded = run.succeeded
+        self.secrets = Secrets(document)
+        self.errors = [diagnostic for diagnostic in run.diagnostics if diagnostic.severity == "error"]
+        states = {entry["address"]: entry for entry in resources_in_state(document)}
+        changes = {
+            entry["address"]: entry for entry in document.get("resource_changes") or () if not entry.get("deposed")
+        }
+        self.instances = {}
+        for address, entry in sorted((states | changes).items()):
+            change = changes[address]["change"] if address in changes else None
+            state = (change or {}).get("before") or states.get(address, {}).get("values")
+            self.instances[address] = Instance(address, state, change, entry.get("mode") == "data")
+        configuration = document.get("configuration", {})
+        self._providers: Mapping[str, Any] = configuration.get("provider_config") or {}
+        # By address without indexes.
+        self.configured = dict(_configured(configuration.get("root_module", {}), ""))
+
+    def to_create(self, resource_type: str) -> list[Instance]:
+        return [i for i in self.managed(resource_type) if i.actions == ("create",)]
+
+    def managed(self, resource_type: str) -> list[Instance]:
+        return [i for i in self.instances.values() if i.type == resource_type and not i.is_data]
+
+    def named(self, resource_type: str, name: str) -> Instance | None:
+        return next((i for i in self.managed(resource_type) if str(i.planned("name")).lower() == name.lower()), None)
+
+    @cached_property
+    def waiting_lookups(self) -> list[str]:
+        """Data sources that are read only at apply. What they feed may turn out to be anything."""
+        return [i.address for i in self.instances.values() if i.is_data and i.actions == ("read",)]
+
+    @cached_property
+    def new_random_values(self) -> list[str]:
+        return [i.address for i in self.instances.values() if i.type.startswith("random_") and "create" in i.actions]
+
+    def unplanned(self, resource_type: str) -> list[str]:
+        """What a failed plan never came to."""
+        if self.succeeded:
+            return []
+        planned = {without_indexes(i.address) for i in self.instances.values() if i.change}
+        missing = [a for a, entry in self.configured.items() if entry["mode"] == "managed" and a not in planned]
+        return [
+            address for address in (*missing, *(e.address for e in self.errors)) if type_of(address) == resource_type
+        ]
+
+    def error_about(self, address: str) -> str:
+        """Without a provider's own words, which can quote secrets."""
+        errors = [e for e in self.errors if e.address == address or address in e.detail] or self.errors
+        if not errors:
+            return "the plan failed"
+        error = errors[0]
+        words = f"an error about {error.address}" if error.address else self.secrets.scrub(error.summary)
+        return f"the plan failed with {words!r}" + (f" at {error.place}" if error.place else "")
+
+    def configuration_of(self, instance: Instance) -> Mapping[str, Any]:
+        return self.configured.get(without_indexes(instance.address), {})
+
+    def subscription_of(self, instance: Instance) -> str | None:
+        """None unless its provider names one outright or through a variable of the root."""
+        key = self.configuration_of(instance).get("provider_config_key", "")
+        return self._subscription(self._providers.get(key, {}))
+
+    @property
+    def kubernetes_providers(self) -> int:
+        return sum(p.get("name") == "kubernetes" and bool(p.get("expressions")) for p in self._providers.values())
+
+    def complete(self, root: RootModule) -> RootModule:
+        """Adds what the files do not show: a provider's variables, and whatever Terragrunt generates or copies in."""
+        written = {address_of(block): block for block in root.of_type("provider") if block.labels}
+        added: list[Block] = []
+        for provider in self._providers.values():
+            if provider.get("module_address"):
+                continue
+            name, alias, constraint = provider["name"], provider.get("alias"), provider.get("version_constraint")
+            block = Block("provider", (name,), [Attribute("alias", alias)] if alias else [])
+            if address_of(block) in written or provider.get("expressions"):
+                block = written.get(address_of(block), block)
+                known: list[Item] = [Attribute("subscription_id", s) for s in [self._subscription(provider)] if s]
+                written[address_of(block)] = replace(block, body=[*block.body, *known])
+            if constraint and not root.requirement(name):
+                required = Block("required_providers", body=[Attribute(name, {"version": constraint})])
+                added.append(Block("terraform", body=[required]))
+        for address, entry in self.configured.items():
+            if not address.startswith("module.") and address not in root.declarations:
+                added.append(Block("data" if entry["mode"] == "data" else "resource", (entry["type"], entry["name"])))
+        others = (block for block in root.blocks if block.type != "provider")
+        return replace(root, blocks=(*others, *written.values(), *added), planned_elsewhere=True)
+
+    def _subscription(self, provider: Mapping[str, Any]) -> str | None:
+        expression = provider.get("expressions", {}).get("subscription_id", {})
+        value, references = expression.get("constant_value"), expression.get("references") or []
+        if len(references) == 1 and not provider.get("module_address"):
+            value = self._document.get("variables", {}).get(references[0].removeprefix("var."), {}).get("value")
+        return value.lower() if isinstance(value, str) else None
+
+
+def _configured(module: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for resource in module.get("resources") or ():
+        yield prefix + resource["address"], resource
+    for name, call in (module.get("module_calls") or {}).items():
+        yield from _configured(call.get("module", {}), f"{prefix}module.{name}.")

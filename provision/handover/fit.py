@@ -31,7 +31,7 @@ def fit(resources: Sequence[Resource], destination: Destination, access: Cluster
     all_imported = all(
         resource in matches.addresses or isinstance(resource.obstacle, LeftOut) for resource in resources
     )
-    if not planner.is_saved and (all_imported or not root.is_foreign):
+    if not planner.is_saved and (all_imported or not (root.is_foreign or matches.doubts)):
         return root, claims_from_code(root, matches, destination.dialect(root))
     with_import = {resource: address for resource, address in matches.addresses.items() if address in root.imports}
     claims, view = claims_from_plans(destination.terraform, root, resources, with_import, planner)

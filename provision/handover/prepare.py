@@ -19,7 +19,7 @@ from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
 from provision.terraform.existing.findings import purge_warnings
 from provision.terraform.providers import Providers
-from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, NAMESPACE, POLICY, Resource
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, KINDS, NAMESPACE, POLICY, Resource
 from provision.terraform.root import RootModule
 
 
@@ -103,8 +103,9 @@ def prepare(
             other = f"so does {live.manager}" if live.manager else "it has the label by which Argo CD tracks"
             cause = f"Terraform manages it, and {other}; two owners undo each other's changes."
             warnings.append(Problem("two-owners", f"service account {name}", cause, "Take it out of one of them."))
+    elsewhere = {entry.name for entry in binding.left_out if entry.kind == KINDS[ACCOUNT]}
     for name, identity in wiring.items():
-        if str(name) in in_terraform or name not in selection.accounts:
+        if str(name) not in elsewhere:
             continue
         path = in_git[name] = destination.gitops / account_path(name, estate.account(name))
         if not path.exists():

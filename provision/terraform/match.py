@@ -55,8 +55,8 @@ class Matches:
         self._providers = providers
         # Where the root has, or has begun to import, each resource.
         self.addresses: dict[Resource, str] = {}
-        # A block that may or may not be that resource.
-        self.doubts: dict[Resource, Block] = {}
+        # Those that some block may or may not stand for.
+        self.doubts: set[Resource] = set()
         # Every identity, vault and key that the root declares, among the resources or not.
         self.parents: dict[ResourceId, str] = {}
         self._exports: dict[str, Mapping[str, str]] = {}
@@ -115,7 +115,7 @@ class Matches:
     def _match_blocks(self, resource_type: str, resources: Sequence[Resource]) -> None:
         settled = set(self.addresses.values())
         certain: dict[Signature, str] = {}
-        vague: list[tuple[Signature, Block]] = []
+        vague: list[Signature] = []
         for address, block in self.root.declarations.items():
             if type_of(address) != resource_type or address in settled:
                 continue
@@ -124,7 +124,7 @@ class Matches:
             values = self.arguments(resource_type, block.body) | {_PROVIDER: self._place_of(block)}
             signature = _signature(resource_type, values)
             if None in signature or {"count", "for_each"} & values.keys():
-                vague.append((signature, block))
+                vague.append(signature)
             elif block.type == "resource" or signature not in certain:
                 certain[signature] = address
                 self._note_parent(address, resource_type, values)
@@ -136,8 +136,8 @@ class Matches:
             wanted = _signature(resource_type, self.arguments(resource_type, resource.body.items) | {_PROVIDER: place})
             if wanted in certain:
                 self._settle(resource, certain[wanted])
-            elif doubt := next((block for signature, block in vague if _may_be(signature, wanted)), None):
-                self.doubts[resource] = doubt
+            elif any(_may_be(signature, wanted) for signature in vague):
+                self.doubts.add(resource)
 
     def _settle(self, resource: Resource, address: str) -> None:
         self.addresses[resource] = address

@@ -2,19 +2,15 @@
 
 from dataclasses import replace
 
-from provision.model.problems import Problem
 from provision.terraform.claims import Claim, Claims, Offer
 from provision.terraform.dialects import Dialect
-from provision.terraform.hcl import Block
 from provision.terraform.match import Matches
-from provision.terraform.resource import Resource
 from provision.terraform.root import RootModule
 from provision.terraform.stale import stale_blocks
 
 
 def claims_from_code(root: RootModule, matches: Matches, dialect: Dialect) -> Claims:
     claims = Claims(
-        obstacles={resource: _in_doubt(resource, block) for resource, block in matches.doubts.items()},
         offers={
             parent: Offer(address) for parent, address in matches.parents.items() if not address.startswith("module.")
         },
@@ -31,14 +27,3 @@ def claims_from_code(root: RootModule, matches: Matches, dialect: Dialect) -> Cl
         else:
             claims.problems.append(replace(stale, code="differs"))
     return claims
-
-
-def _in_doubt(resource: Resource, block: Block) -> Problem:
-    cause = (
-        f"Withheld from Terraform: {'.'.join(block.labels)} at {block.place} may be the same object, "
-        "and the code alone does not say."
-    )
-    next_step = (
-        f"If it is, give that block an import with the ID {resource.import_id}. If not, write its names as literals."
-    )
-    return Problem("withheld", resource.subject, cause, next_step)

@@ -35,7 +35,8 @@ class RootModule:
     @cached_property
     def is_foreign(self) -> bool:
         """Whether somebody else's code declares anything here."""
-        return self.planned_elsewhere or any(b.type in _DECLARING and b.file not in self.own_files for b in self.blocks)
+        theirs = (block for block in self.blocks if block.file not in self.own_files or block.type == "module")
+        return self.planned_elsewhere or any(block.type in _DECLARING for block in theirs)
 
     def of_type(self, block_type: str, *labels: str) -> list[Block]:
         return [b for b in self.blocks if b.type == block_type and b.labels[: len(labels)] == labels]

@@ -143,17 +143,16 @@ def test_a_block_that_has_gone_stale_is_reported_and_left(founding, shell):
     assert shell.files() == files
 
 
-def test_a_block_whose_name_was_made_a_variable_is_not_declared_twice(founding, shell):
-    shell.bootstrap(*SOPS)
+def test_a_block_whose_name_was_made_a_variable_is_found_by_a_plan(founding, shell):
+    first = shell.bootstrap(*SOPS)
     (shell.folder / "terraform/imports.tf").unlink()
     shell.edit("vault-civic-argocd.tf", '"civic-argocd"', "var.vault")
-    files = shell.files()
+    (shell.folder / "terraform/variables.tf").write_text('variable "vault" {\n  default = "civic-argocd"\n}\n')
 
-    result = shell.bootstrap(*SOPS, status=1)
+    second = shell.bootstrap(*SOPS)
 
-    assert set(result.codes) == {"withheld"}
-    assert "azurerm_key_vault.civic_argocd at vault-civic-argocd.tf:3 may be the same object" in result.stderr
-    assert shell.files() == files
+    assert second.json["files"] == ["terraform/imports.tf"]
+    assert {r["address"] for r in second.json["resources"]} == {r["address"] for r in first.json["resources"]}
 
 
 def test_the_run_closes_with_what_is_left_to_do(founding, shell):
@@ -212,6 +211,7 @@ def test_no_manifest_is_written_for_an_account_that_terraform_has(founding, shel
     assert (result.json["files"], result.json["warnings"]) == ([], [])
 
 
+@pytest.mark.full
 def test_two_clusters_of_one_name_keep_their_accounts_apart(azure, shell):
     for group in ("stage", "prod"):
         azure.add_cluster("aks", group)

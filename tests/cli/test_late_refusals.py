@@ -41,7 +41,14 @@ def test_a_soft_deleted_vault(founding, contributor):
     assert key_permissions(founding.vault("civic-argocd"), contributor.principal.object_id) == []
 
 
-@pytest.mark.parametrize("answer", [(409, "Conflict"), (400, "BadRequest"), (409, "ConflictError")])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        (409, "Conflict"),
+        pytest.param((400, "BadRequest"), marks=pytest.mark.full),
+        pytest.param((409, "ConflictError"), marks=pytest.mark.full),
+    ],
+)
 def test_a_soft_deleted_key(founding, contributor, answer):
     founding.quirks.arm_key_over_deleted = answer
     key_url = founding.vault("civic-argocd").keys["sops-key"].url

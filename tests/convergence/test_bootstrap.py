@@ -30,7 +30,10 @@ def assert_workload_decrypts(azure, shell, key_url):
     assert pod.run("sops", "decrypt", "secret.yaml").stdout == SECRET
 
 
-@pytest.mark.parametrize(("model", "engine"), [((), "terraform"), (("--rbac",), "terraform"), ((), "tofu")])
+@pytest.mark.parametrize(
+    ("model", "engine"),
+    [((), "terraform"), (("--rbac",), "terraform"), pytest.param((), "tofu", marks=pytest.mark.full)],
+)
 def test_from_an_empty_group_to_an_empty_plan(empty, shell, model, engine):
     result = shell.bootstrap(*SOPS, *model, "--tag", "team=platform")
 
@@ -162,6 +165,7 @@ def test_deferred_grants_are_finished_by_the_printed_commands(empty, shell, shel
     assert roles_of(empty, empty.identity("argocd").principal_id) == [("Key Vault Crypto User", key), ("Reader", group)]
 
 
+@pytest.mark.full
 def test_a_key_that_the_caller_cannot_read_is_withheld_until_it_can(founding, shell_of):
     contributor = shell_of(("Contributor", founding.add_group("civic").id))
 
@@ -216,6 +220,7 @@ def test_terraform_mirrors_what_azure_stored_and_not_what_was_asked(empty, shell
     shell.assert_imports_only(6)
 
 
+@pytest.mark.full
 def test_a_referenced_vault_and_an_account_in_git_stay_out_of_terraform(founding, shell):
     result = shell.bootstrap(*SOPS, "--reference", "civic-argocd", "--account-owner", "gitops")
 
@@ -242,6 +247,7 @@ def test_without_the_cluster_the_manifest_completes_the_chain(azure, shell):
     assert_workload_decrypts(azure, shell, result.json["workloads"][0]["key_url"])
 
 
+@pytest.mark.full
 def test_the_grant_of_an_identity_that_was_made_again_is_moved_in_the_state(empty, shell):
     shell.bootstrap(*SOPS)
     shell.terraform("init")

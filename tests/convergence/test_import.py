@@ -50,7 +50,7 @@ def add_traps(azure):
     return 3 + 6 + 1
 
 
-@pytest.mark.parametrize("toolchain", TOOLCHAINS)
+@pytest.mark.parametrize("toolchain", ["terraform", "oldest", pytest.param("tofu", marks=pytest.mark.full)])
 def test_every_known_trap_imports_cleanly_and_stays_clean(cluster, shell, toolchain):
     tools, version, engine = TOOLCHAINS[toolchain]
     shell = shell.with_tools(tools)
@@ -87,6 +87,7 @@ def test_the_founding_cluster(cluster, shell):
     assert cluster.writes == []
 
 
+@pytest.mark.full
 def test_without_its_import_a_policy_that_exists_fails_verify(cluster, shell):
     shell.import_(*CLUSTER, "--namespace", "argocd")
     address = "azurerm_key_vault_access_policy.argocd_on_civic_argocd"
@@ -162,6 +163,7 @@ def test_pages_of_two_and_any_order_give_the_same_bytes(cluster, shell, empty_pa
     assert sum("skiptoken" in str(request.query).lower() for request in cluster.requests) >= 10
 
 
+@pytest.mark.full
 def test_an_import_after_a_bootstrap_adds_only_the_rest(cluster, shell):
     shell.bootstrap(*SOPS)
     before = shell.files()

@@ -97,6 +97,7 @@ def test_the_reply_to_every_write_is_lost(empty, shell, scenario):
     assert empty.writes == []
 
 
+@pytest.mark.full
 def test_cut_off_between_any_two_files(founding, shell):
     order = [shell.folder / path for path in shell.bootstrap(*SOPS).json["files"]]
     undisturbed = shell.files()

@@ -39,7 +39,14 @@ def test_a_secret_is_in_no_file_argument_plan_or_state(empty, root):
     assert not any(empty.owner.secret.encode() in content or re.search(rb"eyJ[\w-]+\.eyJ", content) for content in kept)
 
 
-@pytest.mark.parametrize("way", ["certificate", "token", "token file", "github", "request variables"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        "token",
+        "github",
+        *(pytest.param(way, marks=pytest.mark.full) for way in ("certificate", "token file", "request variables")),
+    ],
+)
 def test_a_pipeline_without_a_secret(empty, root, way):
     token = empty.oidc_token_for(empty.owner)
     (root.folder / "token").write_text(token)

@@ -70,7 +70,7 @@ def test_it_names_each_differing_attribute(root):
     assert f'| **update** | `{IDENTITY}` | `` tags["a\\|b"]: null -> "<img src=x> `@team`" `` |' in comment
 
 
-@pytest.mark.parametrize("protected", [True, False])
+@pytest.mark.parametrize("protected", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_it_shouts_at_the_loss_of_a_key(root, protected):
     root.edit("vault-civic-argocd.tf", "2048", "4096")
     if not protected:
@@ -118,6 +118,7 @@ def test_no_sensitive_value_is_shown(founding, root):
         assert "canary" not in result.output
 
 
+@pytest.mark.full
 def test_it_takes_no_lock(root):
     root.terraform("init")
     holder = root.start("terraform", "-chdir=terraform", "apply", stdin=-1)
@@ -151,6 +152,7 @@ def test_a_kill_leaves_no_plan_file(founding, root):
     assert root.files("tmp") == {}
 
 
+@pytest.mark.full
 def test_it_judges_a_plan_made_elsewhere(root):
     root.terraform("init")
     root.terraform("plan", "-out=saved")
@@ -161,6 +163,7 @@ def test_it_judges_a_plan_made_elsewhere(root):
         assert root.verify("--plan", plan).json["counts"] == {"import": 6, "add": 0, "change": 0, "destroy": 0}
 
 
+@pytest.mark.full
 def test_terraform_1_5_hides_a_lost_key_and_an_ignored_import(founding, shell):
     old = shell.with_tools("oldest")
     old.bootstrap(*SOPS, "--azurerm-version", "3.62.1")
@@ -196,6 +199,7 @@ def test_a_comment_does_not_repeat_what_a_provider_quotes(root):
     assert "canary" not in comment
 
 
+@pytest.mark.full
 def test_azure_variables_alone_do_not_sign_terraform_in(root):
     azure_only = root.using(without=("ARM_",))
 

@@ -106,19 +106,19 @@ def doubts_about(pairing: Pairing, resource: Resource, view: PlanView) -> Iterat
 
 
 def _settle_probes(pairing: Pairing, view: PlanView) -> None:
-    possible = defaultdict(list)
+    answers: defaultdict[Resource, dict[str, bool | None]] = defaultdict(dict)
     for address, resource in pairing.probes.items():
         instance = view.instances.get(address)
-        absent = any("non-existent" in error.summary and address in error.detail for error in view.errors)
-        if absent or (instance and _is_same_account(resource, instance) is False):
-            pairing.ruled_out.add(address)
-        else:
-            possible[resource].append(address)
-    for resource, addresses in possible.items():
-        if len(addresses) == 1:
-            pairing.paired[resource] = addresses[0]
-        else:
-            pairing.ambiguous[resource] = addresses
+        answers[resource][address] = _is_same_account(resource, instance) if instance else None
+    for resource, by_address in answers.items():
+        # An import fails in a cluster that lacks the account, which leaves no answer.
+        sure = [address for address, same in by_address.items() if same]
+        possible = sure or [address for address, same in by_address.items() if same is None]
+        pairing.ruled_out |= by_address.keys() - possible
+        if len(sure) == 1:
+            pairing.paired[resource] = sure[0]
+        elif possible:
+            pairing.ambiguous[resource] = possible
     pairing.probes.clear()
     # A root's only provider may lead to another cluster too.
     for resource, address in list(pairing.paired.items()):

@@ -149,7 +149,7 @@ class _Verdicts:
         if resource.obstacle or resource.referenced:
             return None
         if addresses := self._pairing.ambiguous.get(resource):
-            cause = f"{' and '.join(addresses)} would create it, or another object like it."
+            cause = f"{' and '.join(addresses)} would create it or an object of the same name; the plan cannot tell."
             return _withheld(resource, cause, _import_by_hand(resource))
         for doubt in doubts_about(self._pairing, resource, view):
             if problem := self._explain(resource, doubt):

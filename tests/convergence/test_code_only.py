@@ -1,0 +1,51 @@
+"""`bootstrap --code-only` writes nothing but code, and one apply completes the chain."""
+
+import pytest
+
+from tests.convergence.test_bootstrap import assert_workload_decrypts
+from tests.shell import CLIENT_ID, SOPS
+
+
+def test_a_reader_writes_code_that_finishes_the_founding_estate(founding, shell, shell_of):
+    group = founding.add_group("civic").id
+    reader = shell_of(("Reader", group), ("Azure Kubernetes Service Cluster User Role", group))
+    vault = founding.vault("civic-argocd")
+    founding.add_policy(vault, reader.principal.object_id, keys=["Get", "GetRotationPolicy"])
+    founding.kube.add_account("argocd", "aks-argocd", {"team": "platform"})
+
+    reader.bootstrap(*SOPS, "--code-only")
+
+    assert (founding.writes, reader.bootstrap(*SOPS, "--code-only").json["files"]) == ([], [])
+    assert shell.verify("--allow-create").json["counts"] == {"import": 5, "add": 1, "change": 1, "destroy": 0}
+    shell.terraform("apply", "-auto-approve")
+    assert_workload_decrypts(founding, shell, vault.keys["sops-key"].url)
+    founding.requests.clear()
+    again = shell.bootstrap(*SOPS)
+    assert (founding.writes, again.json["files"], again.json["warnings"]) == ([], [], [])
+
+
+def test_from_nothing_there_are_no_imports_and_no_invented_ids(empty, shell):
+    shell.bootstrap(*SOPS, "--code-only")
+
+    files = shell.files()
+    assert (empty.writes, "imports.tf" in files) == ([], False)
+    assert f'"{CLIENT_ID}" = azurerm_user_assigned_identity.argocd.client_id' in files["identity-argocd.tf"]
+    shell.terraform("fmt", "-check", "-diff")
+    assert shell.verify("--allow-create").json["counts"] == {"import": 0, "add": 8, "change": 0, "destroy": 0}
+    assert shell.verify(status=1).json["ok"] is False
+
+
+# azurerm spends minutes in fixed waits when it creates a vault.
+@pytest.mark.full
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("model", [(), ("--rbac",)])
+def test_one_apply_makes_the_whole_chain(empty, shell, model):
+    shell.bootstrap(*SOPS, *model, "--code-only")
+
+    shell.terraform("init")
+    shell.terraform("apply", "-auto-approve")
+
+    assert_workload_decrypts(empty, shell, empty.vault("civic-argocd").keys["sops-key"].url)
+    shell.terraform("plan", "-detailed-exitcode")
+    again = shell.bootstrap(*SOPS)
+    assert (again.json["applied"], again.json["files"]) == ([], [])

@@ -76,8 +76,8 @@ def bootstrap_and_call_module(azure, shell):
     web = ("--service-account", "apps/web.v2", "--identity", "web", "--credential", "web-on-civic")
     web += ("--vault", "civic-web", "--key", "web-key", "--rbac", "--no-purge-protection")
     web += ("--role", f"Reader@{group}", "--tag", "team=web")
-    results = [shell.bootstrap(*CLUSTER, *flags, "--out", "elsewhere").json for flags in (argocd, web)]
-    (shell.folder / "bootstrap.json").write_text(json.dumps(results))
+    for flags in (argocd, web):
+        shell.bootstrap(*CLUSTER, *flags, "--out", "elsewhere")
 
     root = write_root(
         shell,
@@ -118,26 +118,6 @@ def bootstrap_and_call_module(azure, shell):
     return 6 + 7
 
 
-def write_import_blocks(shell):
-    addresses = {
-        "identity": 'azurerm_user_assigned_identity.this["{0}"]',
-        "credential": 'azurerm_federated_identity_credential.this["{0}"]',
-        "service account": 'kubernetes_service_account_v1.this["{0}"]',
-        "vault": 'azurerm_key_vault.this["{0}"]',
-        "key": 'azurerm_key_vault_key.this["{0}"]',
-        "access policy": 'azurerm_key_vault_access_policy.workload["{0}/{0}"]',
-        "role": 'azurerm_role_assignment.role["{0}/reader"]',
-        "key role": 'azurerm_role_assignment.key["{0}/{0}"]',
-    }
-    blocks = []
-    for label, result in zip(("argocd", "web"), json.loads((shell.folder / "bootstrap.json").read_text()), strict=True):
-        for resource in result["resources"]:
-            kind = "key role" if "Crypto User" in resource["name"] else resource["kind"]
-            address = f"module.this.{addresses[kind].format(label)}"
-            blocks.append(f'import {{\n  to = {address}\n  id = "{resource["import_id"]}"\n}}\n')
-    (shell.folder / "terraform/imports.tf").write_text("\n".join(blocks))
-
-
 def as_secret(outputs):
     """What tofu-controller's writeOutputsToSecret stores. Its varsFrom hands every entry on as a string."""
     data = {}
@@ -153,9 +133,10 @@ def as_secret(outputs):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_after_a_bootstrap_the_module_plans_imports_only(empty, shell, engine):
     resources = bootstrap_and_call_module(empty, shell)
-    write_import_blocks(shell)
-
     shell, engine = with_engine(shell, engine)
+
+    assert shell.import_(*CLUSTER, "--engine", engine).json["files"] == ["terraform/imports.tf"]
+
     shell.assert_imports_only(resources, engine)
 
 
@@ -310,9 +291,10 @@ def test_an_unknown_issuer_or_scope_leaves_the_names_known(empty, shell, engine)
 @pytest.mark.parametrize("engine", ENGINES)
 def test_outputs_that_spell_out_a_sensitive_name_are_sensitive(empty, shell, engine):
     bootstrap_and_call_module(empty, shell)
-    write_import_blocks(shell)
     shell.edit("main.tf", '= "civic-web"', '= sensitive("civic-web")')
     shell.edit("main.tf", 'identity         = "web"', 'identity = sensitive("web")')
+    shell, engine = with_engine(shell, engine)
+    assert shell.import_(*CLUSTER, "--engine", engine).json["files"] == ["terraform/imports.tf"]
     values = {
         "hidden_id": "identities.web.id",
         "hidden_json": "identities_json",
@@ -323,7 +305,6 @@ def test_outputs_that_spell_out_a_sensitive_name_are_sensitive(empty, shell, eng
     (shell.folder / "terraform/outputs.tf").write_text(
         "".join(output(n, f"module.this.{v}") for n, v in values.items())
     )
-    shell, engine = with_engine(shell, engine)
     shell.terraform("init", engine=engine)
 
     errors = shell.terraform("plan", engine=engine, status=1).stderr
@@ -364,3 +345,20 @@ def test_outputs_survive_the_controllers_secret(empty, shell, engine):
     assert second["identities"] == second["from_string"] == first["identities"]
     assert second["from_string"]["value"]["web"]["client_id"] == empty.identity("apps-web").client_id
     assert planned(document)['azurerm_federated_identity_credential.this["api"]']["issuer"] == A_CLUSTER["issuer"]
+
+
+@pytest.mark.full
+def test_a_bootstrap_into_a_root_that_calls_the_module(empty, shell):
+    bootstrap_and_call_module(empty, shell)
+    third = (
+        'jobs = {\n service_account = "jobs/run"\n vault = "civic-jobs"\n key = "jobs"\n rbac = true\n}\n    web = {'
+    )
+    shell.edit("main.tf", "    web = {", third)
+
+    result = shell.bootstrap(
+        *CLUSTER, "--service-account", "jobs/run", "--vault", "civic-jobs", "--key", "jobs", "--rbac"
+    )
+
+    assert (result.json["files"], len(result.json["resources"])) == (["terraform/imports.tf"], 6)
+    shell.import_(*CLUSTER)
+    assert shell.verify().json["counts"] == {"import": 19, "add": 0, "change": 0, "destroy": 0}

@@ -27,6 +27,9 @@ class Workload:
     tags: Mapping[str, str] = field(default_factory=dict)
     rbac: bool = False
     purge_protection: bool = True
+    # For new objects; else the cluster's.
+    identity_location: str | None = None
+    vault_location: str | None = None
 
     @property
     def key_name(self) -> str:

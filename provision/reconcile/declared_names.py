@@ -8,7 +8,6 @@ from provision.model.names import default_identity_name
 from provision.model.objects import Cluster
 from provision.model.problems import Failure, Problem
 from provision.model.spec import Workload
-from provision.terraform.addresses import without_indexes
 from provision.terraform.existing.view import Instance, PlanView
 from provision.terraform.match import Unknown
 from provision.terraform.resource import CREDENTIAL, IDENTITY, KEY, VAULT
@@ -17,13 +16,22 @@ from provision.terraform.resource import CREDENTIAL, IDENTITY, KEY, VAULT
 def take_declared_names(workload: Workload, cluster: Cluster, view: PlanView) -> Workload:
     """What the user named outright is never changed, though a bare name may gain its group."""
     workload = _with_credential(workload, cluster, view)
-    if isinstance(workload.identity, str) and (identity := view.named(IDENTITY, workload.identity)):
-        workload = replace(workload, identity=_id_of(identity, ids.IDENTITY, cluster, view) or workload.identity)
+    if identity := view.named(IDENTITY, _name_of(workload.identity) or default_identity_name(workload.account)):
+        workload = replace(workload, identity_location=_location(identity))
+        if isinstance(workload.identity, str):
+            workload = replace(workload, identity=_id_of(identity, ids.IDENTITY, cluster, view) or workload.identity)
     vault = view.named(VAULT, _name_of(workload.vault)) if workload.vault else None
     if vault is None:
         return workload
     if isinstance(workload.vault, str):
         workload = replace(workload, vault=_id_of(vault, ids.VAULT, cluster, view) or workload.vault)
+    # None of these can be put right later: a vault cannot move, lose its purge protection, or keep its policies.
+    workload = replace(
+        workload,
+        vault_location=_location(vault),
+        rbac=workload.rbac or True in map(vault.planned, ("rbac_authorization_enabled", "enable_rbac_authorization")),
+        purge_protection=workload.purge_protection and bool(vault.planned("purge_protection_enabled")),
+    )
     keys = [key for key in view.managed(KEY) if _parents(key, ("key_vault_id",), VAULT, view) == [vault]]
     name, operations = (keys[0].planned("name"), keys[0].planned("key_opts")) if len(keys) == 1 else (None, None)
     if workload.key is None and isinstance(name, str) and isinstance(operations, list) and "decrypt" in operations:
@@ -62,14 +70,12 @@ def _parents(child: Instance, arguments: tuple[str, ...], parent_type: str, view
     parents = view.managed(parent_type)
     if known := next((value for value in map(child.planned, arguments) if value and isinstance(value, str)), None):
         return [parent for parent in parents if str(parent.stored("id")).lower() == known.lower()]
-    parents = [parent for parent in parents if parent.actions == ("create",)]
-    expressions = view.configuration_of(child).get("expressions", {})
-    references = {reference for name in arguments for reference in expressions.get(name, {}).get("references", ())}
-    module = child.address.rpartition(f"{child.type}.")[0]
-    beside = (parent for parent in parents if parent.address.startswith(f"{module}{parent_type}."))
-    return [
-        parent for parent in beside if without_indexes(parent.address.removeprefix(module)) in references
-    ] or parents
+    return [source for source in view.unknown_from(child, arguments) if source in parents]
+
+
+def _location(instance: Instance) -> str | None:
+    location = instance.planned("location")
+    return location.lower().replace(" ", "") if isinstance(location, str) else None
 
 
 def _id_of(instance: Instance, resource_type: str, cluster: Cluster, view: PlanView) -> ResourceId | None:

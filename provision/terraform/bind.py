@@ -89,18 +89,28 @@ def _address_new(
     }
     withheld: set[ResourceId | None] = set()
     # Yet to be made, inside a module: new code has neither a reference nor a literal for their IDs.
-    out_of_reach = {r.id for r in claims.declared if not r.exists and r.id not in claims.offers}
+    out_of_reach = {r.id: c.address for r, c in claims.declared.items() if not r.exists and r.id not in claims.offers}
 
     for resource in resources:
         claim = claims.declared.get(resource)
         obstacle = resource.obstacle or claims.obstacles.get(resource) or lost_in_upgrade(resource, dialect)
         if claim and isinstance(obstacle, LeftOut):
             obstacle = None  # the code has taken it on, whatever we would have done
-        elif not claim and resource.type == KEY and resource.id and resource.id.parent in others_vaults:
+        elif (
+            not claim
+            and resource.exists
+            and resource.type == KEY
+            and resource.id
+            and resource.id.parent in others_vaults
+        ):
             obstacle = LeftOut(resource.kind, resource.name, "its vault is only referenced")
-        unmet = (withheld if claim else withheld | out_of_reach) & {*resource.depends_on}
-        if unmet and not isinstance(obstacle, LeftOut):
+        if not isinstance(obstacle, LeftOut) and withheld.intersection(resource.depends_on):
             obstacle = Problem("withheld", resource.subject, "Withheld from Terraform along with what it refers to.")
+        elif not (claim or obstacle) and (
+            unmade := [out_of_reach[p] for p in resource.depends_on if p in out_of_reach]
+        ):
+            cause = f"Withheld from Terraform: {unmade[0]} does not exist yet, and the root cannot refer into a module."
+            obstacle = Problem("withheld", resource.subject, cause, "Apply, then run this again.")
 
         if claim and not (claim.needs_import and obstacle):
             binding.placements.append(Placement(resource, claim.address, claim.file, new=claim.needs_import))

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.terraform.addresses import type_of
 from provision.terraform.dialects import newest_name
@@ -13,6 +12,7 @@ from provision.terraform.hcl import Block, Expression, Item, Template
 from provision.terraform.providers import Providers
 from provision.terraform.resource import (
     ACCOUNT,
+    ARM_TYPES,
     ASSIGNMENT,
     CREDENTIAL,
     IDENTITY,
@@ -38,7 +38,6 @@ _IDENTIFYING = {
     NAMESPACE: (_PROVIDER, "metadata.name"),
     ACCOUNT: (_PROVIDER, "metadata.namespace", "metadata.name"),
 }
-_ARM_TYPES = {IDENTITY: ids.IDENTITY, VAULT: ids.VAULT}
 _REFERENCE = re.compile(r"((?:data\.)?[\w-]+\.[\w-]+)\.(\w+)")
 
 Signature = tuple[str | None, ...]
@@ -150,8 +149,8 @@ class Matches:
         if resource_type == KEY and str(values["key_vault_id"]).startswith("/subscriptions/"):
             parent = ResourceId(tuple(f"{values['key_vault_id']}/keys/{name}".strip("/").split("/")))
             self._exports[address] = {"resource_versionless_id": str(parent)}
-        elif resource_type in _ARM_TYPES and isinstance(subscription, str) and isinstance(group, str):
-            parent = ResourceId.of_group(subscription, group).resource(_ARM_TYPES[resource_type], str(name))
+        elif resource_type in ARM_TYPES and isinstance(subscription, str) and isinstance(group, str):
+            parent = ResourceId.of_group(subscription, group).resource(ARM_TYPES[resource_type], str(name))
             # Unless it turns out to be one of the resources, its principal is known only to be none of theirs.
             self._exports[address] = {"id": str(parent), "principal_id": f"principal of {address}"}
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
@@ -18,6 +19,8 @@ ACCOUNT = "kubernetes_service_account_v1"
 OLD_ACCOUNT = "kubernetes_service_account"
 NAMESPACE = "kubernetes_namespace_v1"
 
+ARM_TYPES = {IDENTITY: ids.IDENTITY, VAULT: ids.VAULT}
+
 # Each type refers only to types before it.
 KINDS = {
     IDENTITY: "identity",
@@ -30,11 +33,12 @@ KINDS = {
 }
 # Arguments that replace the object unless the code has exactly the live value.
 _FORCE_REPLACEMENT = {
-    IDENTITY: ("name", "resource_group_name"),
-    VAULT: ("name", "resource_group_name"),
+    IDENTITY: ("name", "resource_group_name", "location"),
+    VAULT: ("name", "resource_group_name", "location"),
     KEY: ("name", "key_vault_id", "key_type", "key_size", "curve", "expiration_date"),
     CREDENTIAL: ("name",),
-    ASSIGNMENT: ("scope", "description", "condition"),
+    POLICY: ("key_vault_id", "tenant_id", "object_id"),
+    ASSIGNMENT: ("scope", "principal_id", "description", "condition"),
 }
 
 
@@ -99,8 +103,6 @@ class Resource:
     exports: Mapping[str, str] = field(default_factory=dict)
     # If one of these is withheld, so is this.
     depends_on: tuple[ResourceId, ...] = ()
-    # It names these too, but can do without their resources.
-    refers_to: tuple[ResourceId, ...] = ()
     # False for what Terraform is to create, after the resources with the import IDs in `made_after`.
     exists: bool = True
     made_after: tuple[str, ...] = ()

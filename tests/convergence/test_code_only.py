@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.convergence import roots
+from tests.convergence.roots import AZURERM, KUBERNETES, write_root
 from tests.convergence.test_bootstrap import assert_workload_decrypts
 from tests.shell import CLIENT_ID, SOPS
 
@@ -49,3 +51,32 @@ def test_one_apply_makes_the_whole_chain(empty, shell, model):
     shell.terraform("plan", "-detailed-exitcode")
     again = shell.bootstrap(*SOPS)
     assert (again.json["applied"], again.json["files"]) == ([], [])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", [(), ("--rbac",)])
+def test_a_second_run_in_a_teams_root_recognises_its_own_code(empty, shell, model):
+    write_root(shell, {"main.tf": AZURERM + KUBERNETES + roots.identity("theirs", name='"theirs"')})
+    shell.bootstrap(*SOPS, *model, "--code-only")
+
+    assert shell.bootstrap(*SOPS, *model, "--code-only").json["files"] == []
+
+
+@pytest.mark.full
+def test_code_that_would_not_complete_the_chain_is_reported(empty, shell):
+    main = AZURERM + roots.identity() + roots.vault(empty) + roots.policy(empty, key_permissions='["Get"]')
+    write_root(shell, {"main.tf": main})
+
+    (problem,) = shell.bootstrap(*SOPS, "--code-only", status=1).json["problems"]
+
+    assert "key_permissions of azurerm_key_vault_access_policy.this lacks Decrypt" in problem["cause"]
+
+
+@pytest.mark.full
+def test_no_invented_principal_is_printed_for_an_inline_list(empty, shell):
+    empty.add_vault("civic-argocd", "civic")
+    write_root(shell, {"main.tf": AZURERM + roots.vault(empty, access_policy="[]")})
+
+    result = shell.bootstrap(*SOPS, "--code-only", status=1)
+
+    assert (result.codes, result.commands("inline-policy")) == (["inline-policy"], [])

@@ -337,7 +337,7 @@ def test_bootstrap_takes_the_declared_names_and_leaves_managed_objects_to_terraf
     main += roots.vault(
         empty,
         resource_group_name='"security"',
-        purge_protection_enabled="true",
+        location='"East US"',
         tags=f'{{ provision-operator = "{empty.owner.object_id}" }}',
     )
     main += roots.key(name='"secrets"') + roots.policy(empty, key_permissions='["Decrypt"]')
@@ -354,6 +354,7 @@ def test_bootstrap_takes_the_declared_names_and_leaves_managed_objects_to_terraf
         "security",
         3,
     )
+    assert (vault.location, "enablePurgeProtection" in vault.properties) == ("eastus", False)
     assert "5 imported, 0 added, 0 changed, 0 destroyed" in shell.terraform("apply", "-auto-approve").stdout
 
     old_issuer = empty.cluster("civic-aks").issuer
@@ -390,3 +391,53 @@ def test_a_kill_leaves_no_temporary_file(cluster, shell):
     while trial.exists() and time.monotonic() < deadline:
         time.sleep(0.01)
     assert list(shell.files()) == ["main.tf"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("hidden_by", ["a pending resource", "a referenced vault"])
+def test_a_child_whose_parent_stays_unknown_is_not_declared_twice(cluster, shell, hidden_by):
+    main = AZURERM + roots.identity() + roots.vault(cluster) + roots.vault(cluster, "new", name='"brand-new"')
+    main += roots.key("new", key_vault_id="azurerm_key_vault.new.id")
+    if hidden_by == "a pending resource":
+        main += block('resource "terraform_data" "wait"', input="azurerm_key_vault.this.id")
+        main, flags = main + roots.policy(cluster, key_vault_id="terraform_data.wait.output"), ()
+    else:
+        main, flags = main + roots.policy(cluster), ("--reference", "civic-argocd")
+    write_root(shell, {"main.tf": main})
+
+    result = shell.import_(*ARGOCD, *flags, status=1)
+
+    assert list(problems(result)) == ["access policy argocd on civic-argocd"]
+    assert ("azurerm_key_vault_key.civic_argocd_sops_key" in addresses(result)) == (not flags)
+
+
+@pytest.mark.full
+def test_namesakes_in_another_subscription_and_a_pending_rename(cluster, shell):
+    other = cluster.add_subscription()
+    main = AZURERM + f'locals {{\n dr = "{other}"\n}}\n'
+    for alias, subscription in (("dr", "local.dr"), ("opaque", "lower(local.dr) == 1 ? path.root : local.dr")):
+        main += AZURERM.replace("  features", f'  alias = "{alias}"\n  subscription_id = {subscription}\n  features')
+    main += roots.identity("dr", provider="azurerm.dr") + roots.identity(
+        "opaque", name='"loki"', provider="azurerm.opaque"
+    )
+    main += roots.identity("renamed", name='"cert-manager"')
+    main += importing("azurerm_user_assigned_identity.renamed", cluster.add_identity("old", "civic").id)
+    write_root(shell, {"main.tf": main})
+
+    result = shell.import_(*CLUSTER, status=1)
+
+    assert "azurerm_user_assigned_identity.argocd" in addresses(result)
+    assert "provider's subscription" in problems(result)["identity loki"]["cause"]
+    assert "would replace by one of this name" in problems(result)["identity cert-manager"]["cause"]
+
+
+@pytest.mark.full
+def test_a_ready_plan_does_not_get_an_import_that_would_replace_the_vault(cluster, shell):
+    write_root(shell, {"main.tf": AZURERM + roots.identity() + roots.vault(cluster, location='"eastus"')})
+    shell.terraform("init")
+    shell.terraform("plan", "-out=saved")
+
+    result = shell.import_(*ARGOCD, "--plan", "terraform/saved", status=1)
+
+    assert result.commands("differs") == ['location = "westus2"']
+    assert not any("key_vault" in address for address in addresses(result))

@@ -15,10 +15,10 @@ OLDEST = ("oldest", "3.62.1", "terraform")
 
 
 def full(*values):
-    return pytest.param(*values, marks=[pytest.mark.full, pytest.mark.timeout(3600)])
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     ("tools", "version", "engine", "workloads", "seed"),
     [

@@ -19,7 +19,9 @@ def plan_identity(draft: Draft) -> bool:
         case Absent(group_missing=True):
             draft.group_missing(wanted, "identity")
         case Absent():
-            step = CreateIdentity(wanted, draft.estate.cluster.location, draft.tags)
+            step = CreateIdentity(
+                wanted, draft.target.workload.identity_location or draft.estate.cluster.location, draft.tags
+            )
             after = with_tags({"group": wanted.group, "location": step.location}, step.tags)
             draft.add(wanted, Change(Action.CREATE, "identity", wanted.name, after=after, step=step))
         case Identity() as identity if others := _strangers_under_default_name(draft, identity):

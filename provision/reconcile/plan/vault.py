@@ -34,7 +34,8 @@ def plan_vault(draft: Draft, wanted: ResourceId) -> bool:
             draft.group_missing(wanted, "vault")
         case Absent():
             tags = (*draft.tags, (OPERATOR_TAG, estate.caller.principal.object_id))
-            step = CreateVault(wanted, estate.cluster.location, workload.rbac, workload.purge_protection, tags)
+            location = workload.vault_location or estate.cluster.location
+            step = CreateVault(wanted, location, workload.rbac, workload.purge_protection, tags)
             after = with_tags(_settings(wanted, step.rbac, step.purge_protection) | {"location": step.location}, tags)
             note = (
                 "purge protection can never be turned off; --no-purge-protection leaves it out"

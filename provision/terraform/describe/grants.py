@@ -79,7 +79,6 @@ def describe_assignment(estate: Estate, identity: Identity, assignment: RoleAssi
         body=body,
         exports={"role_name": role_name, "role_guid": assignment.role_guid, "stored_scope": assignment.stored_scope},
         depends_on=(identity.id, assignment.scope.top),
-        refers_to=(assignment.scope,),
         obstacle=None if role else _unreadable_role(estate, assignment, f"role {name}"),
     )
 

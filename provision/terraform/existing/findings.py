@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from provision.model.objects import CLIENT_ID_ANNOTATION
 from provision.model.problems import Problem
 from provision.terraform.differences import Difference, differences
 from provision.terraform.existing.sources import Sources
 from provision.terraform.existing.view import Instance, PlanView
 from provision.terraform.hcl import Attribute, Block, render_block, render_inline
 from provision.terraform.match import Unknown
-from provision.terraform.resource import ASSIGNMENT, Resource
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, POLICY, Resource
 from provision.terraform.root import RootModule
 from provision.terraform.stale import gain_and_loss, is_ignored
 
@@ -50,12 +51,37 @@ def foreseen_replacement(resource: Resource, instance: Instance, sources: Source
         planned, live = instance.planned(path), resource.argument(path)
         if resource.type == ASSIGNMENT and path == "scope":
             live = resource.exports["stored_scope"]
+        if path == "location" and isinstance(planned, str) and _region(planned) == _region(live):
+            continue
         if not isinstance(planned, Unknown) and (planned or None) != live and not (block and is_ignored(block, path)):
             cause = f"{path} of {instance.address} would DESTROY and replace the live {resource.kind}."
             lines = _to_set(resource, path, live)
             yield Problem(
                 "differs", sources.place(instance.address, path), cause, "For a clean plan, set:", tuple(lines)
             )
+
+
+def missing_links(resource: Resource, instance: Instance, sources: Sources) -> list[Problem]:
+    """Where the code declares the object without what the chain needs of it, so that no apply would add that."""
+    if resource.type == POLICY:
+        path, needed = "key_permissions", "Decrypt"
+    elif resource.type == ACCOUNT:
+        path, needed = "metadata.annotations", CLIENT_ID_ANNOTATION
+    else:
+        return []
+    wanted, planned = resource.argument(path), instance.planned(path)
+    if not isinstance(wanted, list | dict) or needed not in wanted or isinstance(planned, Unknown):
+        return []
+    block = sources.block(instance.address)
+    # A map's unknown values are missing from the plan, and only the marks for them are there.
+    if needed in (planned or ()) or instance.has_unknown(path) or (block and is_ignored(block, path)):
+        return []
+    cause = f"{path} of {instance.address} lacks {needed}, so an apply would not complete the chain."
+    return [Problem("differs", sources.place(instance.address, path), cause, "Add it there.")]
+
+
+def _region(location: object) -> str:
+    return str(location).lower().replace(" ", "")
 
 
 def _to_set(resource: Resource, path: str, live: Any) -> list[str]:

@@ -29,8 +29,16 @@ _IDENTIFYING: Mapping[str, tuple[tuple[str, ...], ...]] = {
     NAMESPACE: (("metadata.name",),),
     ACCOUNT: (("metadata.namespace", "metadata.name"),),
 }
-# These come from an identity or a vault, so they are known as soon as that one is imported.
-_FROM_PARENTS = {"key_vault_id", "user_assigned_identity_id", "object_id", "principal_id"}
+# Of two arguments for one thing, the provider computes the one that the code leaves out.
+_SYNONYMS = {
+    "role": ("role_definition_name", "role_definition_id"),
+    "user_assigned_identity_id": ("user_assigned_identity_id", "parent_id"),
+}
+SUBSCRIPTION = "provider's subscription"
+
+
+def spellings(argument: str) -> tuple[str, ...]:
+    return _SYNONYMS.get(argument, (argument,))
 
 
 @dataclass(frozen=True)
@@ -38,10 +46,6 @@ class Doubt:
     instance: Instance
     unknown: tuple[str, ...]
     mocked: bool
-
-    @property
-    def only_if_parent_is_unknown(self) -> bool:
-        return not self.mocked and bool(_FROM_PARENTS.intersection(self.unknown))
 
 
 @dataclass
@@ -60,6 +64,11 @@ class Pairing:
         tried = {address: resource for resource, address in self.paired.items()} | self.probes
         return {address: resource.import_id for address, resource in sorted(tried.items()) if resource.exists}
 
+    @property
+    def unmade(self) -> dict[str, Resource]:
+        """By address, what the code declares and does not exist yet. No import will ever make their IDs known."""
+        return {address: resource for resource, address in self.paired.items() if not resource.exists}
+
     def is_settled(self, resource: Resource) -> bool:
         return resource in self.held or resource in self.paired or resource in self.ambiguous
 
@@ -76,33 +85,34 @@ def note_state(pairing: Pairing, resources: Sequence[Resource], view: PlanView) 
 
 def pair(pairing: Pairing, resources: Sequence[Resource], view: PlanView, *, can_probe: bool) -> None:
     _settle_probes(pairing, view)
-    taken = {*pairing.paired.values(), *pairing.ruled_out, *pairing.probes}
-    fits: defaultdict[Resource, list[str]] = defaultdict(list)
     for resource_type in _IDENTIFYING:
+        taken = {*pairing.paired.values(), *pairing.ruled_out}
         instances = [instance for instance in view.to_create(resource_type) if instance.address not in taken]
+        unmade = pairing.unmade
+        fits: defaultdict[Resource, list[str]] = defaultdict(list)
         for resource in resources if instances else ():
             if resource.type == resource_type and not pairing.is_settled(resource):
                 for instance in instances:
-                    if any(not doubt.unknown for doubt in _comparisons(resource, instance, view)):
+                    if any(not doubt.unknown for doubt in _comparisons(resource, instance, view, unmade)):
                         fits[resource].append(instance.address)
 
-    suitors = Counter(address for addresses in fits.values() for address in addresses)
-    for resource, addresses in fits.items():
-        several_clusters = resource.type == ACCOUNT and view.kubernetes_providers > 1
-        if several_clusters and can_probe and resource.exists:
-            pairing.probes |= dict.fromkeys(addresses, resource)
-        elif len(addresses) > 1 or suitors[addresses[0]] > 1 or several_clusters:
-            pairing.ambiguous[resource] = addresses
-        else:
-            pairing.paired[resource] = addresses[0]
+        suitors = Counter(address for addresses in fits.values() for address in addresses)
+        several_clusters = resource_type == ACCOUNT and view.kubernetes_providers > 1
+        for resource, addresses in fits.items():
+            if several_clusters and can_probe and resource.exists:
+                pairing.probes |= dict.fromkeys(addresses, resource)
+            elif len(addresses) > 1 or suitors[addresses[0]] > 1 or several_clusters:
+                pairing.ambiguous[resource] = addresses
+            else:
+                pairing.paired[resource] = addresses[0]
 
 
 def doubts_about(pairing: Pairing, resource: Resource, view: PlanView) -> Iterator[Doubt]:
-    """The instances that differ from it in nothing that is known."""
-    taken = {*pairing.paired.values(), *pairing.ruled_out}
-    for instance in view.to_create(resource.type):
-        if instance.address not in taken:
-            yield from _comparisons(resource, instance, view)
+    """The instances that would be created, or replaced by something, that differs from it in nothing that is known."""
+    taken, unmade = {*pairing.paired.values(), *pairing.ruled_out}, pairing.unmade
+    for instance in view.managed(resource.type):
+        if instance.is_pending and instance.address not in taken:
+            yield from _comparisons(resource, instance, view, unmade)
 
 
 def _settle_probes(pairing: Pairing, view: PlanView) -> None:
@@ -131,16 +141,21 @@ def _is_same_account(resource: Resource, instance: Instance) -> bool | None:
     return live == stored if live and stored else None
 
 
-def _comparisons(resource: Resource, instance: Instance, view: PlanView) -> Iterator[Doubt]:
+def _comparisons(
+    resource: Resource, instance: Instance, view: PlanView, unmade: Mapping[str, Resource]
+) -> Iterator[Doubt]:
     if resource.type == IDENTITY and view.subscription_of(instance) not in (None, resource.subscription):
         return
     for arguments in _IDENTIFYING[resource.type]:
-        unknown, mocked = [], False
+        unknown = [SUBSCRIPTION] if resource.type == IDENTITY and view.may_be_elsewhere(instance) else []
+        mocked = False
         for argument in arguments:
             planned, live = _planned(instance, argument), _live(resource, argument)
-            if str(planned or "").lower() in live:
+            traced = _traced(instance, argument, view, unmade) if isinstance(planned, Unknown) else None
+            if str(traced or planned or "").lower() in live:
                 continue
-            if not isinstance(planned, Unknown) and not is_mock(planned):
+            # A scope may add to what it refers to, which a plan does not show.
+            if (traced and argument != "scope") or not (isinstance(planned, Unknown) or is_mock(planned)):
                 break
             unknown.append(argument)
             mocked |= is_mock(planned)
@@ -149,16 +164,20 @@ def _comparisons(resource: Resource, instance: Instance, view: PlanView) -> Iter
 
 
 def _planned(instance: Instance, argument: str) -> object:
-    """Of two arguments for one thing, the provider computes the one that the code leaves out."""
-    names = {
-        "role": ("role_definition_name", "role_definition_id"),
-        "user_assigned_identity_id": (argument, "parent_id"),
-    }
-    values = [instance.planned(name) for name in names.get(argument, (argument,))]
+    values = [instance.planned(name) for name in spellings(argument)]
     value = next((value for value in values if value and not isinstance(value, Unknown)), None)
     if value is None:
         return Unknown() if Unknown() in values else "default" if argument == "metadata.namespace" else None
     return value.rsplit("/roleDefinitions/", 1)[-1] if argument == "role" else value
+
+
+def _traced(instance: Instance, argument: str, view: PlanView, unmade: Mapping[str, Resource]) -> str | None:
+    """The value that an argument will have, if it is nothing but an attribute of something that is yet to be made."""
+    references = view.references(instance, spellings(argument))
+    address, _, attribute = references[0].rpartition(".") if references else ("", "", "")
+    parent = unmade.get(instance.module + address)
+    alone = all(references[0].startswith(reference) for reference in references)
+    return parent.exports.get(attribute) if parent and alone else None
 
 
 def _live(resource: Resource, argument: str) -> set[str]:

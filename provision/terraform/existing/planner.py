@@ -46,13 +46,13 @@ class Planner:
         self._views = {key: view for key, view in self._views.items() if view.succeeded or self.is_saved}
 
     def _make(self, imports: Mapping[str, str]) -> PlanView:
-        folder = self._folder
+        folder, root = self._folder, read_root(self._folder)
         if self._saved:
-            return PlanView(read_saved_plan(self._saved, lambda: find_engine(folder, read_root(folder), self._engine)))
-        engine = find_engine(folder, read_root(folder), self._engine)
+            return PlanView(read_saved_plan(self._saved, lambda: find_engine(folder, root, self._engine)), root)
+        engine = find_engine(folder, root, self._engine)
         with _trying(folder / TRIAL_FILE, imports):
             run = plan_with_init(engine, self._arguments, self._progress)
-        view = PlanView(run)
+        view = PlanView(run, root)
         if run.document is None:
             cause = f"What it declares can be learnt only from a plan, and {view.error_about('')}."
             next_step = (

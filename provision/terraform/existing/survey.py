@@ -8,13 +8,15 @@ from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
 from provision.terraform.claims import Claim, Claims, Offer
+from provision.terraform.existing.doubts import Doubts, withheld
 from provision.terraform.existing.findings import (
     code_differences,
     foreseen_replacement,
     inline_policy_warning,
     lists_policies_inline,
+    missing_links,
 )
-from provision.terraform.existing.pairing import Doubt, Pairing, doubts_about, note_state, pair
+from provision.terraform.existing.pairing import Pairing, note_state, pair
 from provision.terraform.existing.planner import Planner
 from provision.terraform.existing.sources import Sources
 from provision.terraform.existing.view import PlanView
@@ -49,13 +51,13 @@ class _Verdicts:
     def __init__(
         self, resources: Sequence[Resource], pairing: Pairing, view: PlanView, tried: set[str], sources: Sources
     ) -> None:
-        self._pairing = pairing
         self._view = view
         self._tried = tried
         self._sources = sources
         self._by_id = {resource.id: resource for resource in resources if resource.id}
         self.claims = Claims()
         self._offer_state()
+        doubts = Doubts(pairing, view, tried, sources)
         for resource in resources:
             if resource in pairing.held:
                 self._judge_held(resource, pairing.held[resource])
@@ -63,7 +65,7 @@ class _Verdicts:
                 self._judge_paired(resource, pairing.paired[resource])
             elif resource in pairing.looked_up and resource.type in (IDENTITY, VAULT, KEY):
                 self._judge_looked_up(resource, pairing.looked_up[resource])
-            elif obstacle := self._in_vaults_list(resource) or self._in_doubt(resource):
+            elif obstacle := self._in_vaults_list(resource) or doubts.about(resource):
                 self.claims.obstacles[resource] = obstacle
 
     def _offer_state(self) -> None:
@@ -105,7 +107,7 @@ class _Verdicts:
             next_step = (
                 f"Compare the block with what is live. To see the error, import it with the ID {resource.import_id}."
             )
-            self.claims.obstacles[resource] = _withheld(resource, cause, next_step)
+            self.claims.obstacles[resource] = withheld(resource, cause, next_step)
             return
         if address in self._tried:
             found, replaced = (
@@ -115,10 +117,10 @@ class _Verdicts:
         else:
             found = list(foreseen_replacement(resource, instance, self._sources)) if resource.exists else []
             replaced = bool(found)
-        self.claims.problems += found
+        self.claims.problems += found or missing_links(resource, instance, self._sources)
         if replaced:
             cause = f"{address} declares it, and importing it there would replace it."
-            self.claims.obstacles[resource] = _withheld(
+            self.claims.obstacles[resource] = withheld(
                 resource, cause, "Correct the code as shown, then run this again."
             )
             return
@@ -141,59 +143,11 @@ class _Verdicts:
         principals = [str(entry.get("object_id")).lower() for entry in listed] if isinstance(listed, list) else []
         if str(resource.argument("object_id")).lower() in principals:
             return LeftOut(resource.kind, resource.name, f"{vault.address} lists it inline")
-        self.claims.warnings.append(inline_policy_warning(vault, self._sources, resource))
+        identity = self._by_id.get(resource.depends_on[0])
+        if identity and identity.type == IDENTITY and not identity.exists:
+            warning = inline_policy_warning(vault, self._sources, None)
+            next_step = "The identity has no principal ID yet: apply, then run this again for the block to add."
+            self.claims.problems.append(replace(warning, next_step=next_step))
+        else:
+            self.claims.warnings.append(inline_policy_warning(vault, self._sources, resource))
         return LeftOut(resource.kind, resource.name, f"it belongs in the inline list of {vault.address}")
-
-    def _in_doubt(self, resource: Resource) -> Problem | None:
-        view = self._view
-        if resource.obstacle or resource.referenced:
-            return None
-        if addresses := self._pairing.ambiguous.get(resource):
-            cause = f"{' and '.join(addresses)} would create it or an object of the same name; the plan cannot tell."
-            return _withheld(resource, cause, _import_by_hand(resource))
-        for doubt in doubts_about(self._pairing, resource, view):
-            if problem := self._explain(resource, doubt):
-                return problem
-        if unplanned := view.unplanned(resource.type):
-            cause = f"{unplanned[0]} may declare it, and {view.error_about(unplanned[0])}."
-            return _withheld(resource, cause, "Put that right, then run this again.")
-        return None
-
-    def _explain(self, resource: Resource, doubt: Doubt) -> Problem | None:
-        view, address = self._view, doubt.instance.address
-        unknown = " and ".join(doubt.unknown)
-        cause = f"{address} at {self._sources.place(address)} may declare it, but its {unknown} is not known"
-        parents = (self._by_id.get(parent) for parent in (*resource.depends_on, *resource.refers_to))
-        untried = [p for p in parents if p and p in self._pairing.paired and self._pairing.paired[p] not in self._tried]
-        if doubt.mocked:
-            return _withheld(resource, f"{cause}: it looks like a mock output.", "Plan with the real outputs.")
-        if untried and all(parent.exists for parent in untried):
-            cause += f" until {untried[0].subject} is imported."
-            next_step = (
-                "A second round is needed: plan again with the imports just written, and run this with that plan."
-            )
-            return replace(_withheld(resource, cause, next_step), code="second-round")
-        if untried:
-            return _withheld(resource, f"{cause} until {untried[0].subject} exists.", "Apply, then run this again.")
-        if view.waiting_lookups:
-            cause += f" while {view.waiting_lookups[0]} waits for a change in the plan."
-            return _withheld(resource, cause, f"Settle that change first. {_import_by_hand(resource)}")
-        if doubt.only_if_parent_is_unknown:
-            return None  # ours are known by now, so this one belongs to a parent that is yet to be made
-        if view.new_random_values and {"name", "resource_group_name", "metadata.name"} & {*doubt.unknown}:
-            cause += f": {', '.join(view.new_random_values)} is not in the state, and a new value would replace it."
-            next_step = (
-                f"If it is this one, write its name as a literal, {resource.argument('name')!r}. If not, apply first."
-            )
-            return _withheld(resource, cause, next_step)
-        return _withheld(
-            resource, f"{cause} before an apply.", f"Import what it depends on. {_import_by_hand(resource)}"
-        )
-
-
-def _withheld(resource: Resource, cause: str, next_step: str) -> Problem:
-    return Problem("withheld", resource.subject, f"Withheld from Terraform: {cause}", next_step)
-
-
-def _import_by_hand(resource: Resource) -> str:
-    return f"An import block for the right address, with the ID {resource.import_id}, settles it."

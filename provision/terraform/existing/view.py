@@ -1,7 +1,7 @@
 """A plan's JSON, as far as it says what a root declares. It holds secrets, so it is never kept or printed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from provision.terraform.addresses import type_of, without_indexes
 from provision.terraform.differences import Secrets, resources_in_state
 from provision.terraform.engine import PlanRun
-from provision.terraform.hcl import Attribute, Block, Item
+from provision.terraform.hcl import Attribute, Block, Expression, Item
 from provision.terraform.match import Unknown
 from provision.terraform.providers import address_of
 from provision.terraform.root import RootModule
@@ -40,6 +40,17 @@ class Instance:
         return {"create", "delete"} <= set(self.actions)
 
     @property
+    def is_pending(self) -> bool:
+        """What it computes is not known yet."""
+        return bool({"create", "read"} & set(self.actions))
+
+    @property
+    def module(self) -> str:
+        """Empty, or ending in a dot."""
+        found = re.match(r'(module\.[\w-]+(\[("(?:[^"\\]|\\.)*"|\d+)\])?\.)*', self.address)
+        return found[0] if found else ""
+
+    @property
     def is_importing(self) -> bool:
         return self.change is not None and self.change.get("importing") is not None
 
@@ -49,6 +60,12 @@ class Instance:
         for step in path.split("."):
             value, unknown = _step(value, step), unknown if unknown is True else _step(unknown, step)
         return Unknown() if unknown is True or self.change is None else value
+
+    def has_unknown(self, path: str) -> bool:
+        marks = (self.change or {}).get("after_unknown")
+        for step in path.split("."):
+            marks = _step(marks, step)
+        return marks is True or (isinstance(marks, dict) and any(marks.values()))
 
     def stored(self, path: str) -> Any:
         value: Any = self.state
@@ -68,7 +85,8 @@ def _step(tree: Any, name: str) -> Any:
 
 
 class PlanView:
-    def __init__(self, run: PlanRun) -> None:
+    def __init__(self, run: PlanRun, root: RootModule) -> None:
+        self._root = root
         self._document = document = run.document or {}
         self.succeeded = run.succeeded
         self.secrets = Secrets(document)
@@ -95,11 +113,6 @@ class PlanView:
 
     def named(self, resource_type: str, name: str) -> Instance | None:
         return next((i for i in self.managed(resource_type) if str(i.planned("name")).lower() == name.lower()), None)
-
-    @cached_property
-    def waiting_lookups(self) -> list[str]:
-        """Data sources that are read only at apply. What they feed may turn out to be anything."""
-        return [i.address for i in self.instances.values() if i.is_data and i.actions == ("read",)]
 
     @cached_property
     def new_random_values(self) -> list[str]:
@@ -132,6 +145,26 @@ class PlanView:
         key = self.configuration_of(instance).get("provider_config_key", "")
         return self._subscription(self._providers.get(key, {}))
 
+    def may_be_elsewhere(self, instance: Instance) -> bool:
+        """Whether it uses a provider alias whose subscription the plan does not show."""
+        provider = self._providers.get(self.configuration_of(instance).get("provider_config_key", ""), {})
+        named = "subscription_id" in provider.get("expressions", {})
+        return bool(provider.get("alias")) and named and self._subscription(provider) is None
+
+    def references(self, instance: Instance, arguments: Iterable[str]) -> list[str]:
+        """What the code of those arguments names, the most exact first, as the instance's own module spells it."""
+        expressions = self.configuration_of(instance).get("expressions", {})
+        return [reference for name in arguments for reference in expressions.get(name, {}).get("references", ())]
+
+    def unknown_from(self, instance: Instance, arguments: Iterable[str]) -> list[Instance]:
+        """The pending instances that can have made an argument unknown. References stop at a variable or a local."""
+        references = set(self.references(instance, arguments))
+        pending = [other for other in self.instances.values() if other.is_pending and other is not instance]
+        beside = (other for other in pending if other.module == instance.module)
+        direct = [other for other in beside if without_indexes(other.address.removeprefix(other.module)) in references]
+        opaque = any(reference.startswith(("var.", "local.", "module.", "each.value")) for reference in references)
+        return direct if direct and not opaque else pending
+
     @property
     def kubernetes_providers(self) -> int:
         return sum(p.get("name") == "kubernetes" and bool(p.get("expressions")) for p in self._providers.values())
@@ -162,7 +195,11 @@ class PlanView:
         expression = provider.get("expressions", {}).get("subscription_id", {})
         value, references = expression.get("constant_value"), expression.get("references") or []
         if len(references) == 1 and not provider.get("module_address"):
-            value = self._document.get("variables", {}).get(references[0].removeprefix("var."), {}).get("value")
+            name = references[0]
+            if local := self._root.locals.get(name.removeprefix("local.")):
+                value = local[1].value
+                name = value.text if isinstance(value, Expression) else ""
+            value = self._document.get("variables", {}).get(name.removeprefix("var."), {}).get("value", value)
         return value.lower() if isinstance(value, str) else None
 
 

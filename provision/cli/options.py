@@ -128,6 +128,10 @@ class Shared:
     def __post_init__(self) -> None:
         if self.plan_file and self.passed_on:
             raise click.UsageError("--plan makes no plan, so there is nothing to pass arguments to.")
+        if narrowing := [
+            word for word in self.passed_on if re.match(r"--?(target|exclude|destroy|refresh-only)", word)
+        ]:
+            raise click.UsageError(f"{narrowing[0]} would hide from the plan what the code declares: leave it out.")
         if self.no_cluster and self.kube_context:
             raise click.UsageError("--no-cluster and --kube-context contradict each other.")
         if self.no_cluster and self.account_owner == "terraform":

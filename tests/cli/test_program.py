@@ -95,6 +95,7 @@ def test_the_sandbox_runs_a_command_and_exits_as_it_does(shell):
     ("arguments", "status", "said"),
     [
         (["sandbox", "--estate", "prod"], 2, "Choose from empty, founding, cluster"),
+        (["import", *SOPS[:4], "--", "-target=a.b"], 2, "-target=a.b would hide from the plan"),
         (["verify", "nowhere"], 2, "It holds no Terraform"),
         (["verify", "--engine", "nothing"], 2, "--engine asks for nothing, which is not on the PATH"),
         (["verify", "--markdown"], 1, "No plan was made"),

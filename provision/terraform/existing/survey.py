@@ -102,7 +102,7 @@ class _Verdicts:
 
     def _judge_paired(self, resource: Resource, address: str) -> None:
         instance = self._view.instances.get(address)
-        if instance is None or instance.change is None:
+        if instance is None or instance.change is None or (address in self._tried and not instance.is_importing):
             cause = f"{address} declares it, but with that imported {self._view.error_about(address)}."
             next_step = (
                 f"Compare the block with what is live. To see the error, import it with the ID {resource.import_id}."

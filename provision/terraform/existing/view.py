@@ -88,7 +88,8 @@ class PlanView:
     def __init__(self, run: PlanRun, root: RootModule) -> None:
         self._root = root
         self._document = document = run.document or {}
-        self.succeeded = run.succeeded
+        # One that was narrowed by -target is as silent about the rest as one that failed.
+        self.succeeded = run.succeeded and document.get("complete") is not False
         self.secrets = Secrets(document)
         self.errors = [diagnostic for diagnostic in run.diagnostics if diagnostic.severity == "error"]
         states = {entry["address"]: entry for entry in resources_in_state(document)}
@@ -132,7 +133,7 @@ class PlanView:
         """Without a provider's own words, which can quote secrets."""
         errors = [e for e in self.errors if e.address == address or address in e.detail] or self.errors
         if not errors:
-            return "the plan failed"
+            return "the plan is incomplete"
         error = errors[0]
         words = f"an error about {error.address}" if error.address else self.secrets.scrub(error.summary)
         return f"the plan failed with {words!r}" + (f" at {error.place}" if error.place else "")

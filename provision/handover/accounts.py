@@ -1,0 +1,91 @@
+"""Who owns each ServiceAccount, Terraform or git, and the files for those that are in git."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from provision.gitops.account_file import account_file, account_path
+from provision.handover.destination import Destination
+from provision.model.estate import Estate
+from provision.model.ids import AccountName
+from provision.model.objects import Account, Identity
+from provision.model.problems import Problem
+from provision.model.selection import LeftOut
+from provision.terraform.bind import Binding
+from provision.terraform.providers import Providers
+from provision.terraform.resource import ACCOUNT, KINDS, NAMESPACE, Resource
+from provision.terraform.root import RootModule
+
+
+@dataclass
+class InGit:
+    # Each account's file, new or not.
+    paths: dict[AccountName, Path] = field(default_factory=dict)
+    new_files: dict[Path, str] = field(default_factory=dict)
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def with_owners(
+    resources: Iterable[Resource], accounts: Iterable[Account], estate: Estate, destination: Destination
+) -> list[Resource]:
+    """Marks the accounts that are not Terraform's, whatever the root holds."""
+    marks = {}
+    for account in accounts:
+        unread = account.name not in estate.accounts
+        if reason := "the cluster was not read" if unread else _why_not_terraform(account, destination):
+            marks[str(account.name)] = LeftOut(KINDS[ACCOUNT], str(account.name), reason), unread
+    return [
+        replace(resource, obstacle=marks[resource.name][0], unread=marks[resource.name][1])
+        if resource.type == ACCOUNT and resource.name in marks
+        else resource
+        for resource in resources
+    ]
+
+
+def without_provider(
+    resources: Iterable[Resource], root: RootModule, providers: Providers, destination: Destination
+) -> dict[Resource, LeftOut]:
+    """A root that does not reach the cluster is not made to, since its pipeline may be unable to."""
+    # A root of ours that has no manifest either has only lacked an account that it could take.
+    chose_git = not root.is_new and destination.gitops.exists() and not root.of_type("provider", "kubernetes")
+    if destination.account_owner or not (providers.kubernetes is None if root.is_foreign else chose_git):
+        return {}
+    reason = "this root has no kubernetes provider for the cluster (--account-owner terraform adds one)"
+    return {r: LeftOut(r.kind, r.name, reason) for r in resources if r.type in (ACCOUNT, NAMESPACE)}
+
+
+def second_owners(accounts: Iterable[Account], binding: Binding) -> Iterator[Problem]:
+    in_terraform = {placement.resource.name for placement in binding.placements if placement.resource.type == ACCOUNT}
+    for account in accounts:
+        if str(account.name) in in_terraform and (account.manager or "app.kubernetes.io/instance" in account.labels):
+            other = f"so does {account.manager}" if account.manager else "it has the label by which Argo CD tracks"
+            cause = f"Terraform manages it, and {other}; two owners undo each other's changes."
+            yield Problem("two-owners", f"service account {account.name}", cause, "Take it out of one of them.")
+
+
+def keep_in_git(
+    wiring: Mapping[AccountName, Identity], binding: Binding, estate: Estate, folder: Path, *, new_accounts: bool
+) -> InGit:
+    """Only for those that are left out. One that is withheld is still meant for Terraform."""
+    left_out = {entry.name for entry in binding.left_out if entry.kind == KINDS[ACCOUNT]}
+    in_git = InGit()
+    for name, identity in wiring.items():
+        if str(name) not in left_out:
+            continue
+        path = in_git.paths[name] = folder / account_path(name, estate.account(name))
+        if not path.exists():
+            in_git.new_files[path] = account_file(name, estate.account(name), identity, new=new_accounts)
+        elif identity.client_id.encode() not in path.read_bytes():
+            cause = f"It does not name the client ID of identity {identity.id.name}."
+            in_git.warnings.append(Problem("stale", str(path), cause, f"Set the annotation to {identity.client_id}."))
+    return in_git
+
+
+def _why_not_terraform(account: Account, destination: Destination) -> str | None:
+    if destination.account_owner:
+        return "--account-owner is gitops" if destination.account_owner == "gitops" else None
+    if account.manager:
+        return f"{account.manager} owns it"
+    if (destination.gitops / account_path(account.name, account)).exists():
+        return "it has a manifest in git"
+    return None

@@ -33,7 +33,14 @@ def cluster(tenant: Tenant, cluster: Cluster) -> Json:
         "fqdn": f"{prefix}-{cluster.principal_id[:8]}.hcp.{cluster.location}.{tenant.cloud.aks}",
         "nodeResourceGroup": cluster.node_group,
         "agentPoolProfiles": [
-            {"name": "system", "count": 2, "vmSize": "Standard_D2s_v5", "osType": "Linux", "mode": "System", "type": "VirtualMachineScaleSets"}
+            {
+                "name": "system",
+                "count": 2,
+                "vmSize": "Standard_D2s_v5",
+                "osType": "Linux",
+                "mode": "System",
+                "type": "VirtualMachineScaleSets",
+            }
         ],
         "networkProfile": {"networkPlugin": "azure", "loadBalancerSku": "standard", "outboundType": "loadBalancer"},
         "servicePrincipalProfile": {"clientId": "msi"},

@@ -78,6 +78,7 @@ def test_a_bare_vault_name_is_found_in_another_group(empty, shell):
 
 
 @pytest.mark.parametrize(("level", "action", "imports"), [("vault", "adopt", 6), ("group", "unchanged", 5)])
+@pytest.mark.full
 def test_a_role_that_allows_decrypting_is_enough(empty, shell, level, action, imports):
     identity, vault = empty.add_identity("argocd", "civic"), empty.add_vault("civic-argocd", "civic", rbac=True)
     scope = vault.id.upper() if level == "vault" else empty.add_group("civic").id
@@ -143,6 +144,7 @@ def test_a_block_that_has_gone_stale_is_reported_and_left(founding, shell):
     assert shell.files() == files
 
 
+@pytest.mark.full
 def test_a_block_whose_name_was_made_a_variable_is_found_by_a_plan(founding, shell):
     first = shell.bootstrap(*SOPS)
     (shell.folder / "terraform/imports.tf").unlink()
@@ -189,6 +191,7 @@ def test_a_creator_whose_access_was_taken_away_does_not_get_it_back(empty, shell
     assert empty.writes == []
 
 
+@pytest.mark.full
 def test_a_conditional_role_on_the_key_is_adopted_with_a_warning(empty, shell):
     identity, vault = empty.add_identity("argocd", "civic"), empty.add_vault("civic-argocd", "civic", rbac=True)
     empty.add_key(vault, "sops-key")

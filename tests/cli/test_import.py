@@ -190,6 +190,7 @@ def test_a_stale_vault_list_is_not_trusted(cluster, shell):
     assert names(result, "vault") + names(result, "access policy") == []
 
 
+@pytest.mark.full
 def test_it_says_when_an_operator_could_not_plan(cluster, shell, shell_of):
     ci = shell_of()
     flags = (*CLUSTER, "--operator", ci.principal.object_id)

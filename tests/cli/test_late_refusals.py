@@ -93,6 +93,7 @@ def test_a_firewall_is_not_waited_out(founding, shell):
     shell.assert_imports_only(5)
 
 
+@pytest.mark.full
 def test_each_wait_says_what_it_is_for(empty, shell):
     empty.vault_creation_delay, empty.vault_dns_delay, empty.read_lag, empty.propagation_delay = 1, 3, 1, 5
 

@@ -209,6 +209,7 @@ def test_more_workloads_clusters_and_subscriptions_share_one_root(founding, shel
     shell.assert_imports_only(4 + 5)
 
 
+@pytest.mark.full
 def test_terraform_mirrors_what_azure_stored_and_not_what_was_asked(empty, shell):
     empty.add_policy_tags({"cost centre": "${var.x} %{ if }"})
     empty.add_policy_vault_properties(softDeleteRetentionInDays=30)

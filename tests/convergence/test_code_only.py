@@ -26,6 +26,7 @@ def test_a_reader_writes_code_that_finishes_the_founding_estate(founding, shell,
     assert (founding.writes, again.json["files"], again.json["warnings"]) == ([], [], [])
 
 
+@pytest.mark.full
 def test_from_nothing_there_are_no_imports_and_no_invented_ids(empty, shell):
     shell.bootstrap(*SOPS, "--code-only")
 

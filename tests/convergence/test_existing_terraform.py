@@ -176,6 +176,7 @@ def test_modules_loops_and_computed_names(cluster, shell, tools):
     assert shell.verify("--strict", "--", "-var-file=prod.tfvars.json").json["counts"]["import"] == 8
 
 
+@pytest.mark.full
 def test_new_code_refers_to_what_the_root_manages_or_looks_up(cluster, shell):
     """Also: the caller's own policy, and an identity whose rights come from a group."""
     group, vault = cluster.add_group("civic"), cluster.vault("civic-argocd")
@@ -257,6 +258,7 @@ def test_it_never_guesses(cluster, shell):
     assert {address.split(".")[1].split("_")[0] for address in addresses(result)} == {"cert", "external"}
 
 
+@pytest.mark.full
 def test_a_role_that_would_be_replaced_and_a_lookup_that_waits(cluster, shell):
     assignment = next(a for a in cluster.role_assignments if a.role_name == "Reader")
     assignment.description = "for DNS"
@@ -284,7 +286,8 @@ def test_a_role_that_would_be_replaced_and_a_lookup_that_waits(cluster, shell):
     assert not any("access_policy" in address or "reader" in address for address in addresses(result))
 
 
-@pytest.mark.parametrize("style", ["block", pytest.param("list", marks=pytest.mark.full)])
+@pytest.mark.parametrize("style", ["block", "list"])
+@pytest.mark.full
 def test_an_inline_policy_list_gets_a_block_to_add_and_no_stand_alone_policy(empty, shell, style):
     vault = empty.add_vault("civic-argocd", "civic")
     empty.add_policy(vault, empty.owner.object_id, keys=["Get", "GetRotationPolicy"])
@@ -306,6 +309,7 @@ def test_an_inline_policy_list_gets_a_block_to_add_and_no_stand_alone_policy(emp
     assert_verified(shell, 4)
 
 
+@pytest.mark.full
 def test_a_ready_plan_takes_two_rounds_and_a_mock_output_is_not_believed(cluster, shell):
     """As with Terragrunt: the code is planned in a copy elsewhere, and its providers are in no file here."""
     mock = '"00000000-0000-0000-0000-000000000000"'
@@ -331,6 +335,7 @@ def test_a_ready_plan_takes_two_rounds_and_a_mock_output_is_not_believed(cluster
     assert not any('provider "' in text for text in shell.files("live").values())
 
 
+@pytest.mark.full
 def test_bootstrap_takes_the_declared_names_and_leaves_managed_objects_to_terraform(empty, shell):
     empty.add_group("security")
     main = AZURERM + roots.identity(name='"gitops"') + roots.credential(empty, name='"from-the-code"')

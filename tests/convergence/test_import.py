@@ -50,7 +50,9 @@ def add_traps(azure):
     return 3 + 6 + 1
 
 
-@pytest.mark.parametrize("toolchain", ["terraform", "oldest", pytest.param("tofu", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "toolchain", ["terraform", *(pytest.param(name, marks=pytest.mark.full) for name in ("tofu", "oldest"))]
+)
 def test_every_known_trap_imports_cleanly_and_stays_clean(cluster, shell, toolchain):
     tools, version, engine = TOOLCHAINS[toolchain]
     shell = shell.with_tools(tools)

@@ -42,7 +42,7 @@ def start_over(azure, shell):
 _undisturbed = {}
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=["policies", pytest.param("rbac", marks=pytest.mark.full)])
 def scenario(request, empty, shell):
     flags = (*SOPS, *MODELS[request.param])
     if flags not in _undisturbed:

@@ -45,6 +45,7 @@ def test_it_inits_plans_and_leaves_nothing(founding, root):
     assert verdicts(root.verify("--", "-refresh-only", status=1))[KEY]["action"] == "missing"
 
 
+@pytest.mark.full
 def test_it_follows_the_version_file_and_then_the_lock_file(root):
     (root.folder / ".opentofu-version").write_text("1.11.5\n")
     assert root.verify().json["engine"] == "tofu"
@@ -83,6 +84,7 @@ def test_it_shouts_at_the_loss_of_a_key(root, protected):
     assert ("The plan failed." in result.stdout) == protected
 
 
+@pytest.mark.full
 def test_other_changes_fail_only_when_strict_and_a_new_provider_is_installed(root):
     root.terraform("init")
     add(root, 'resource "random_pet" "other" {}\n')

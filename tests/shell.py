@@ -14,8 +14,6 @@ SOPS = (*CLUSTER, *ACCOUNT, "--identity", "argocd", "--vault", "civic-argocd", "
 SUBJECT = "system:serviceaccount:argocd:aks-argocd"
 CLIENT_ID = "azure.workload.identity/client-id"
 TENANT_ID = "azure.workload.identity/tenant-id"
-# azurerm spends a third of a short plan collecting garbage.
-FEWER_COLLECTIONS = {"GOGC": "1000", "GOMEMLIMIT": "4GiB"}
 OPERATOR_PERMISSIONS = ["Get", "List", "GetRotationPolicy", "Encrypt", "Decrypt"]
 
 
@@ -72,9 +70,7 @@ class Shell:
         assert program, f"{command[0]} is not on the PATH; scripts/test installs it"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         arguments = [program, *map(str, command[1:])]
-        return subprocess.Popen(
-            arguments, cwd=self.folder, env=self.environment | FEWER_COLLECTIONS, text=True, **streams | options
-        )
+        return subprocess.Popen(arguments, cwd=self.folder, env=self.environment, text=True, **streams | options)
 
     def run(self, *command, status=0):
         process = self.start(*command)

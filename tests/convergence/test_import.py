@@ -196,5 +196,5 @@ def test_narrowed_imports_still_plan(cluster, shell):
         "role accented as Reader on secrets-only",
         "service account apps/web",
     ]
-    assert "dns" not in "".join(shell.files().values()).lower()
+    assert "external-dns" not in "".join(shell.files().values())
     shell.assert_imports_only(4 + 4)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from provision.model import names
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import RoleDefinition
+from provision.model.presets import Preset
 
 ME = "me"
 
@@ -30,6 +31,10 @@ class Workload:
     # For new objects; else the cluster's.
     identity_location: str | None = None
     vault_location: str | None = None
+    preset: Preset | None = None
+    # With a preset and no account named, `account` is the usual one until the live Deployment has been asked.
+    account_is_guess: bool = False
+    sops_path_regex: str | None = None
 
     @property
     def key_name(self) -> str:

@@ -1,0 +1,111 @@
+"""YAML as nodes, which keep their place in the file and their text as typed: `no` and `2024` stay text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import AliasEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+
+MAX_DEPTH = 20
+# Counted as if every alias were written out.
+MAX_NODES = 100_000
+_MERGE = "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+
+
+@dataclass
+class BadYaml(Exception):
+    cause: str
+    next_step: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: ScalarNode
+    value: Node
+
+
+def compose(content: bytes | str, max_depth: int = MAX_DEPTH) -> list[Node]:
+    """Every document that is not empty. Bytes are UTF-8, or UTF-16 with a byte order mark. Raises BadYaml."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _BoundedComposer
+    yaml.composer.max_depth = max_depth
+    yaml.composer.warn_double_anchors = False
+    try:
+        return [document for document in yaml.compose_all(content) if not is_null(document)]
+    except ReaderError as error:
+        cause = "It is neither UTF-8 nor UTF-16 with a byte order mark, or it holds a control character."
+        raise BadYaml(cause, "Save it as UTF-8.") from error
+    except MarkedYAMLError as error:
+        # Only the parser's own words: its full message quotes the file, which may hold secrets.
+        mark = error.problem_mark or error.context_mark
+        cause = f"It is not valid YAML: {', '.join(filter(None, (error.context, error.problem)))}."
+        raise BadYaml(cause, "Check the indentation and the quotes; tabs cannot indent.", mark.line + 1) from error
+    except (YAMLError, AssertionError, ValueError) as error:  # the latter two for an odd %YAML directive
+        raise BadYaml("It is not valid YAML.", "Check its first lines.") from error
+
+
+def entries(mapping: MappingNode) -> dict[str, Entry]:
+    """With `<<` merged in. Keys that are not text are left out, and of a repeated key the last one counts."""
+    merged: dict[str, Entry] = {}
+    own: dict[str, Entry] = {}
+    for key, value in mapping.value:
+        if key.tag == _MERGE:
+            for source in value.value if isinstance(value, SequenceNode) else [value]:
+                merged = (entries(source) if isinstance(source, MappingNode) else {}) | merged
+        elif isinstance(key, ScalarNode):
+            own[key.value] = Entry(key, value)
+    return merged | own
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and node.tag == _NULL
+
+
+def line_of(node: Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+class _BoundedComposer(Composer):
+    max_depth = MAX_DEPTH
+
+    def __init__(self, loader: Any = None) -> None:
+        super().__init__(loader)
+        self._level = 0
+        self._deepest = 0
+        self._nodes = 0
+        # Of each finished node that has an anchor: how many nodes it holds, and how deep it is.
+        self._extents: dict[int, tuple[int, int]] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.parser.peek_event()
+        line = event.start_mark.line + 1
+        if isinstance(event, AliasEvent):
+            node = super().compose_node(parent, index)
+            if id(node) not in self._extents:
+                raise BadYaml(f"The alias *{event.anchor} stands inside its own anchor.", "Remove it.", line)
+            self._count(*self._extents[id(node)], line)
+            return node
+        before, deepest, self._deepest = self._nodes, self._deepest, 0
+        self._count(1, 1, line)
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        if event.anchor:
+            self._extents[id(node)] = (self._nodes - before, self._deepest - self._level)
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _count(self, nodes: int, depth: int, line: int) -> None:
+        self._nodes += nodes
+        self._deepest = max(self._deepest, self._level + depth)
+        if self._deepest > self.max_depth:
+            raise BadYaml(f"It nests more than {self.max_depth} levels deep.", "Flatten it.", line)
+        if self._nodes > MAX_NODES:
+            cause = f"It holds more than {MAX_NODES:,} keys and values once its aliases are written out."
+            raise BadYaml(cause, "Split it, or use fewer aliases.", line)

@@ -1,28 +1,115 @@
 """Turns what a user typed into the parts of a Spec, and keeps every mistake so that all are told at once."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 from provision.model import ids, names
 from provision.model.ids import AccountName, ResourceId, is_guid
 from provision.model.objects import OPERATOR_TAG
+from provision.model.presets import PRESETS
 from provision.model.problems import BadInput, Problem
-from provision.model.spec import ME, RoleRequest
+from provision.model.spec import ME, RoleRequest, Workload
+from provision.model.spec_file_place import FLAGS, Place
 
 # Vaults and keys take 15 tags, and a new vault needs one for its operator.
 MAX_TAGS = 14
 MAX_TAG_VALUE = 256
+# Stands in for an account that was refused, so that reading can go on.
+NO_ACCOUNT = AccountName("", "")
+
+S = TypeVar("S")
+T = TypeVar("T")
 
 
 class SpecReader:
     def __init__(self) -> None:
-        self._problems: list[Problem] = []
+        # With its line. A mistake in an anchor is met at every alias, and told once.
+        self._problems: dict[Problem, int] = {}
+        self._place = FLAGS
 
     def finish(self) -> None:
         if self._problems:
-            raise BadInput(*self._problems)
+            raise BadInput(*sorted(self._problems, key=self._problems.__getitem__))
 
-    def reject(self, subject: str, cause: str, next_step: str) -> None:
-        self._problems.append(Problem("invalid-input", subject, cause, next_step))
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        """What is read inside stands at `place`. Outside, it came as a flag."""
+        outer, self._place = self._place, place
+        try:
+            yield
+        finally:
+            self._place = outer
+
+    def reject(self, subject: str, cause: str, next_step: str, place: Place | None = None) -> None:
+        place = place or self._place
+        subject = f"{place}: {subject}" if place.file else subject
+        self._problems[Problem("invalid-input", subject, cause, next_step)] = place.line
+
+    def workload(
+        self,
+        *,
+        service_account: str | None = None,
+        preset: str | None = None,
+        identity: str | None = None,
+        credential: str | None = None,
+        vault: str | None = None,
+        key: str | None = None,
+        location: str | None = None,
+        rbac: bool = False,
+        no_purge_protection: bool = False,
+        roles: Iterable[str] = (),
+        tags: Iterable[str] | Mapping[str, str] = (),
+        sops_path_regex: str | None = None,
+    ) -> Workload:
+        """`preset` is a key of PRESETS. `tags` is a mapping, or texts like NAME=VALUE."""
+        place = self._place
+
+        def part(name: str, read: Callable[[S], T], given: S | None) -> T | None:
+            with self.at(place[name]):
+                return None if given is None else read(given)
+
+        tool = None if preset is None else PRESETS[preset]
+        account = part("service_account", self.account, service_account) or (tool and tool.usual_account)
+        if not account and not place.unread & {"service_account", "preset"}:
+            step = f"Add {place.spell('service_account', 'NS/NAME')} or {place.spell('preset', '|'.join(PRESETS))}."
+            self.reject(place.spell("service_account"), "No account is named.", step)
+        region = part("location", self.location, location)
+        workload = Workload(
+            account=account or NO_ACCOUNT,
+            identity=part("identity", self.identity, identity),
+            credential=part("credential", partial(self.name, names.CREDENTIAL), credential),
+            vault=part("vault", self.vault, vault),
+            key=part("key", partial(self.name, names.KEY), key),
+            roles=part("roles", self.roles, roles) or (),
+            tags=part("tags", self.tags, tags) or {},
+            rbac=rbac,
+            purge_protection=not no_purge_protection,
+            identity_location=region,
+            vault_location=region,
+            preset=tool,
+            account_is_guess=service_account is None and tool is not None,
+            sops_path_regex=sops_path_regex,
+        )
+        about = {"key": key, "rbac": rbac, "no_purge_protection": no_purge_protection}
+        for name, given in (about | {"sops_path_regex": sops_path_regex}).items():
+            if given and vault is None and "vault" not in place.unread:
+                self.reject_without_vault(name, place[name])
+        return workload
+
+    def reject_without_vault(self, key: str, place: Place) -> None:
+        step = f"Add {place.spell('vault', 'NAME')}."
+        self.reject(place.spell(key), "It is about a vault, and none is named.", step, place)
+
+    def location(self, text: str) -> str:
+        """The portal shows `West US 2` for what Azure stores as `westus2`."""
+        region = "".join(text.split()).lower()
+        if not re.fullmatch(r"[a-z][a-z0-9]+", region):
+            step = "Write it like westus2 or 'West US 2'; `az account list-locations` shows them."
+            self.reject(f"location {text!r}", "This is not the name of an Azure region.", step)
+        return region
 
     def name(self, rule: names.NameRule, text: str) -> str:
         if not rule.accepts(text):
@@ -38,7 +125,7 @@ class SpecReader:
         namespace, slash, name = text.partition("/")
         if not slash:
             self.reject(f"service account {text!r}", "The namespace is missing.", "Write it as NAMESPACE/NAME.")
-            return AccountName("", text)
+            return NO_ACCOUNT
         return AccountName(self.name(names.NAMESPACE, namespace), self.name(names.ACCOUNT, name))
 
     def group(self, text: str) -> str | ResourceId:
@@ -58,7 +145,7 @@ class SpecReader:
 
     def roles(self, texts: Iterable[str]) -> tuple[RoleRequest, ...]:
         requests = []
-        for text in texts:
+        for index, text in enumerate(texts):
             role, _, scope_text = text.rpartition("@")
             scope = _parse_id(scope_text.strip())
             if role.strip() and scope:
@@ -69,38 +156,41 @@ class SpecReader:
                     f"role {text!r}",
                     "This is not a role followed by @ and the resource ID of its scope.",
                     "Write it like 'Reader@/subscriptions/ID/resourceGroups/GROUP'.",
+                    self._place[index],
                 )
         return tuple(dict.fromkeys(requests))
 
     def operators(self, texts: Iterable[str]) -> tuple[str, ...]:
-        operators = tuple(dict.fromkeys(text.lower() for text in texts))
-        for operator in operators:
+        operators = [text.lower() for text in texts]
+        for index, operator in enumerate(operators):
             if operator != ME and not is_guid(operator):
                 self.reject(
                     f"operator {operator!r}",
                     "An operator is `me` or an Entra object ID.",
                     "For an application, `az ad sp show --id CLIENT_ID --query id` prints it.",
+                    self._place[index],
                 )
-        return operators
+        return tuple(dict.fromkeys(operators))
 
-    def tags(self, texts: Iterable[str]) -> dict[str, str]:
-        tags: dict[str, str] = {}
-        for text in texts:
-            name, equals, value = text.partition("=")
+    def tags(self, given: Iterable[str] | Mapping[str, str]) -> dict[str, str]:
+        tags: dict[str, tuple[str, str]] = {}
+        for text in given:
+            name, equals, value = (text, "=", given[text]) if isinstance(given, Mapping) else text.partition("=")
             subject = f"tag {name!r}"
-            if not equals:
-                self.reject(subject, "It has no value.", "Write it as NAME=VALUE.")
-            elif name.lower() == OPERATOR_TAG:
-                self.reject(subject, "This tag records who created a vault.", "Choose another name.")
-            elif name.lower() in map(str.lower, tags):
-                self.reject(subject, "It is given twice; Azure ignores the case of tag names.", "Give it once.")
-            elif len(value) > MAX_TAG_VALUE:
-                self.reject(subject, f"Its value has {len(value)} characters.", f"Use at most {MAX_TAG_VALUE}.")
-            else:
-                tags[self.name(names.TAG, name)] = value
+            with self.at(self._place[name]):
+                if not equals:
+                    self.reject(subject, "It has no value.", "Write it as NAME=VALUE.")
+                elif name.lower() == OPERATOR_TAG:
+                    self.reject(subject, "This tag records who created a vault.", "Choose another name.")
+                elif name.lower() in tags:
+                    self.reject(subject, "It is given twice; Azure ignores the case of tag names.", "Give it once.")
+                elif len(value) > MAX_TAG_VALUE:
+                    self.reject(subject, f"Its value has {len(value)} characters.", f"Use at most {MAX_TAG_VALUE}.")
+                else:
+                    tags[name.lower()] = (self.name(names.TAG, name), value)
         if len(tags) > MAX_TAGS:
             self.reject("tags", f"There are {len(tags)}, more than a vault takes.", f"Use at most {MAX_TAGS}.")
-        return tags
+        return dict(tags.values())
 
     def _name_or_id(self, rule: names.NameRule, resource_type: str, text: str) -> str | ResourceId:
         if "/" not in text:

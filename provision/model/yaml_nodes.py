@@ -15,6 +15,12 @@ MAX_DEPTH = 20
 MAX_NODES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
+# By a sign in the parser's words.
+_STEPS = {
+    r"'\t'": "Replace the tab with spaces.",
+    "alias": "An anchor must come before its alias, and text that starts with * goes in quotes.",
+    "escape": "Put text with a backslash in single quotes.",
+}
 
 
 @dataclass
@@ -39,15 +45,22 @@ def compose(content: bytes | str, max_depth: int = MAX_DEPTH) -> list[Node]:
     try:
         return [document for document in yaml.compose_all(content) if not is_null(document)]
     except ReaderError as error:
+        if isinstance(content, str):
+            cause = f"It holds a control character (U+{error.character:04X})."
+            raise BadYaml(cause, "Remove it.", content.count("\n", 0, error.position) + 1) from error
         cause = "It is neither UTF-8 nor UTF-16 with a byte order mark, or it holds a control character."
         raise BadYaml(cause, "Save it as UTF-8.") from error
     except MarkedYAMLError as error:
         # Only the parser's own words: its full message quotes the file, which may hold secrets.
         mark = error.problem_mark or error.context_mark
         cause = f"It is not valid YAML: {', '.join(filter(None, (error.context, error.problem)))}."
-        raise BadYaml(cause, "Check the indentation and the quotes; tabs cannot indent.", mark.line + 1) from error
-    except (YAMLError, AssertionError, ValueError) as error:  # the latter two for an odd %YAML directive
-        raise BadYaml("It is not valid YAML.", "Check its first lines.") from error
+        step = next((step for sign, step in _STEPS.items() if sign in cause), "Check the indentation and the quotes.")
+        if error.context_mark and error.context_mark.line != mark.line:
+            step += f" The mistake may be as early as line {error.context_mark.line + 1}."
+        raise BadYaml(cause, step, mark.line + 1) from error
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # the parser lets these through
+        step = "Check any %YAML directive and \\U escape."
+        raise BadYaml("It is not valid YAML.", step, yaml.reader.line + 1) from error
 
 
 def entries(mapping: MappingNode) -> dict[str, Entry]:
@@ -55,12 +68,16 @@ def entries(mapping: MappingNode) -> dict[str, Entry]:
     merged: dict[str, Entry] = {}
     own: dict[str, Entry] = {}
     for key, value in mapping.value:
-        if key.tag == _MERGE:
+        if is_merge(key):
             for source in value.value if isinstance(value, SequenceNode) else [value]:
                 merged = (entries(source) if isinstance(source, MappingNode) else {}) | merged
         elif isinstance(key, ScalarNode):
             own[key.value] = Entry(key, value)
     return merged | own
+
+
+def is_merge(key: Node) -> bool:
+    return bool(key.tag == _MERGE)
 
 
 def is_null(node: Node) -> bool:

@@ -1,0 +1,27 @@
+"""Reads and edits `.sops.yaml`, and reads the metadata of encrypted files."""
+
+from provision.gitops.sops.config import Rule, SopsConfig, read_config
+from provision.gitops.sops.edit import ConfigEdit, plan_edit
+from provision.gitops.sops.encrypted import EncryptedDocument, EncryptedFile, read_encrypted
+from provision.gitops.sops.files import FoundFile, find_files
+from provision.gitops.sops.keys import KeyGroup, KeyUrl, Wanted
+from provision.gitops.sops.patterns import why_bad_regex
+from provision.gitops.sops.write import write_edit
+
+__all__ = [
+    "ConfigEdit",
+    "EncryptedDocument",
+    "EncryptedFile",
+    "FoundFile",
+    "KeyGroup",
+    "KeyUrl",
+    "Rule",
+    "SopsConfig",
+    "Wanted",
+    "find_files",
+    "plan_edit",
+    "read_config",
+    "read_encrypted",
+    "why_bad_regex",
+    "write_edit",
+]

@@ -1,0 +1,91 @@
+"""What is left for the user to do or to know once the key is in the configuration."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from provision.gitops.sops.config import AZURE, Rule, SopsConfig
+from provision.gitops.sops.encrypted import EncryptedFile
+from provision.gitops.sops.examples import is_yaml, typical
+from provision.gitops.sops.files import CONFIG_NAME
+from provision.gitops.sops.keys import KeyUrl, Wanted
+from provision.gitops.sops.patterns import matches
+from provision.model.problems import Problem, near_names
+
+Files = Mapping[str, EncryptedFile]
+
+
+def stale_paths(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> list[str]:
+    def lacks(file: EncryptedFile, key: KeyUrl) -> bool:
+        same = key.same_version if key.version else key.same_key
+        return any(document.groups and not any(map(same, document.keys)) for document in file.documents)
+
+    return [
+        path
+        for path, file in files.items()
+        if (rule := config.rule_for(path)) and any(rule.holds(w.key) and lacks(file, w.key) for w in wanted)
+    ]
+
+
+def about_rules(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> Iterator[Problem]:
+    if config.path.name != CONFIG_NAME:
+        cause = f"By itself, sops finds only a file named {CONFIG_NAME}."
+        yield Problem("sops-config-name", str(config.path), cause, "Rename it, or pass it to sops with --config.")
+    named = {item.path_regex for item in wanted}
+    for item in wanted:
+        holders = [rule for rule in config.rules if rule.holds(item.key) and not config.shadowed_by(rule)]
+        for rule in holders:
+            yield from _about_holder(config, rule, item.key)
+        for rule in config.rules:
+            if not rule.holds(item.key):
+                # A rule that another workload asked for is meant to differ.
+                earlier = rule.path_regex not in named and any(rule.index < holder.index for holder in holders)
+                yield from _about_other(config, rule, item, files, earlier)
+
+
+def about_files(config: SopsConfig, wanted: Sequence[Wanted], files: Files, stale: Sequence[str]) -> Iterator[Problem]:
+    for path, file in files.items():
+        rule = config.rule_for(path)
+        if rule and file.unreadable and any(rule.holds(item.key) for item in wanted):
+            next_step = "If sops encrypted it, repair it and run `sops updatekeys` on it."
+            yield Problem("sops-file-unreadable", str(file.path), file.unreadable, next_step)
+    if losers := [path for path in stale if _loses_recipients(files[path], config.rule_for(path))]:
+        cause = f"`sops updatekeys` would remove recipients that are not in the rule from {some(losers)}."
+        yield Problem("sops-drops-recipients", str(config.path), cause, "First add those who still need access.")
+
+
+def some(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
+
+def _loses_recipients(file: EncryptedFile, rule: Rule | None) -> bool:
+    assert rule
+    others = sum(group.others for group in rule.groups)
+    return any(document.others > others or not all(map(rule.holds, document.keys)) for document in file.documents)
+
+
+def _about_holder(config: SopsConfig, rule: Rule, key: KeyUrl) -> Iterator[Problem]:
+    if sum(group.holds(key) for group in rule.groups) < rule.groups_needed:
+        cause = f"Decrypting takes {rule.groups_needed} of {len(rule.groups)} key groups, so {key.name} alone cannot."
+        next_step = "Give the workload a key of enough other groups too, or make the groups one."
+        yield Problem("sops-several-groups", f"{config.path}:{rule.line}", cause, next_step)
+    for name, line in rule.unknown_fields:
+        if name.lower().startswith("azure") or near_names(name, [AZURE]):
+            cause = f"sops ignores {name}: in this file the field is called {AZURE}."
+            next_step = f"Remove it, after moving any other key in it to {AZURE}."
+            yield Problem("sops-ignored-field", f"{config.path}:{line}", cause, next_step)
+    if rule.ignored_azure_line:
+        cause = f"sops ignores this {AZURE}, because the rule has key_groups."
+        next_step = "Remove it, after moving any other key in it to a group."
+        yield Problem("sops-ignored-field", f"{config.path}:{rule.ignored_azure_line}", cause, next_step)
+
+
+def _about_other(config: SopsConfig, rule: Rule, item: Wanted, files: Files, earlier: bool) -> Iterator[Problem]:
+    def taken(path: str) -> bool:
+        meant = matches(item.path_regex, path) if item.path_regex else is_yaml(path)
+        return meant and config.rule_for(path) is rule
+
+    existing = list(filter(taken, files))
+    if existing or (earlier and any(map(taken, typical(item.path_regex or rule.path_regex)))):
+        what = some(existing) or f"the files that match {rule.path_regex}"
+        cause = f"This rule is the first to match {what}, and it does not name {item.key.name}."
+        next_step = "If the workload has to decrypt them, run this again with a --sops-path-regex for just those files."
+        yield Problem("sops-rule-without-key", f"{config.path}:{rule.line}", cause, next_step)

@@ -1,0 +1,181 @@
+"""What a `.sops.yaml` means to sops."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from provision.gitops.sops.examples import examples
+from provision.gitops.sops.keys import KeyGroup, KeyUrl
+from provision.gitops.sops.patterns import matches, why_bad_regex
+from provision.gitops.sops.source import Source, comma_list, invalid, plain, read_bytes
+from provision.model.yaml_nodes import Entry, entries, is_null, line_of
+
+AZURE = "azure_keyvault"
+SELECTORS = tuple(f"{un}encrypted_{by}" for un in ("", "un") for by in ("regex", "suffix", "comment_regex"))
+_OTHERS = ("age", "pgp", "kms", "gcp_kms", "hckms")
+_RULE_OTHERS = (*_OTHERS, "hc_vault_transit_uri")
+_GROUP_OTHERS = (*_OTHERS, "hc_vault")
+RECIPIENT_FIELDS = (*_RULE_OTHERS, AZURE, "aws_profile", "key_groups", "shamir_threshold")
+RULE_FIELDS = ("path_regex", *RECIPIENT_FIELDS, *SELECTORS, "mac_only_encrypted")
+
+
+@dataclass(frozen=True)
+class Rule:
+    index: int
+    line: int
+    # Empty in a rule for every file.
+    path_regex: str
+    # Those in effect. A rule without `key_groups` has one, which may be empty.
+    groups: tuple[KeyGroup, ...]
+    has_key_groups: bool
+    # 0 if not set: then every group is needed.
+    shamir_threshold: int
+    # The fields that choose which values are encrypted.
+    selectors: tuple[str, ...]
+    # The lines of Key Vault entries in effect that sops cannot parse.
+    bad_urls: tuple[int, ...]
+    # Name and line of each field that sops ignores, here or in a group.
+    unknown_fields: tuple[tuple[str, int], ...]
+    # The line of an `azure_keyvault` that `key_groups` overrides.
+    ignored_azure_line: int | None
+    node: MappingNode = field(compare=False, repr=False)
+
+    @property
+    def keys(self) -> tuple[KeyUrl, ...]:
+        return tuple(key for group in self.groups for key in group.keys)
+
+    @property
+    def has_others(self) -> bool:
+        return any(group.others for group in self.groups)
+
+    @property
+    def groups_needed(self) -> int:
+        return 1 if len(self.groups) == 1 else self.shamir_threshold or len(self.groups)
+
+    def holds(self, key: KeyUrl) -> bool:
+        return any(group.holds(key) for group in self.groups)
+
+
+@dataclass(frozen=True)
+class SopsConfig:
+    path: Path
+    rules: tuple[Rule, ...]
+
+    def rule_for(self, relative_path: str | PurePath) -> Rule | None:
+        path = str(relative_path)
+        return next((rule for rule in self.rules if matches(rule.path_regex, path)), None)
+
+    def shadowed_by(self, rule: Rule) -> Rule | None:
+        """For a dead rule, an earlier one that takes its files. Judged by example paths where it is not obvious."""
+        for earlier in self.rules[: rule.index]:
+            if earlier.path_regex in ("", rule.path_regex):
+                return earlier
+        first = None
+        for path in examples(rule.path_regex):
+            taker = self.rule_for(path)
+            if taker is rule:
+                return None
+            first = first or taker
+        return first
+
+
+def read_config(path: Path) -> SopsConfig:
+    """Raises BadInput."""
+    content = read_bytes(path)
+    if content is None:
+        raise invalid(path, None, "There is no such file.", "Check the path.")
+    return parse_config(Source.decode(path, content))
+
+
+def parse_config(source: Source) -> SopsConfig:
+    reader = _Reader(source.path)
+    nodes = reader.items(reader.fields(source.root, "The file"), "creation_rules") if source.root else []
+    return SopsConfig(source.path, tuple(reader.rule(index, node) for index, node in enumerate(nodes)))
+
+
+def key_in_group(node: Node) -> KeyUrl | None:
+    parts = plain(node) if isinstance(node, MappingNode) else {}
+    return KeyUrl.from_parts(parts.get("vaultUrl"), parts.get("key"), parts.get("version"))
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.bad_urls: list[int] = []
+        self.unknown: list[tuple[str, int]] = []
+
+    def rule(self, index: int, node: Node) -> Rule:
+        self.bad_urls, self.unknown = [], []
+        fields = self.fields(node, "A creation rule", RULE_FIELDS)
+        assert isinstance(node, MappingNode)
+        regex, threshold = self.text(fields, "path_regex"), self.text(fields, "shamir_threshold") or "0"
+        if regex and (why := why_bad_regex(regex)):
+            raise invalid(self.path, line_of(fields["path_regex"].key), why, "Correct this path_regex.")
+        if not threshold.isdecimal() or len(threshold) > 3:
+            line = line_of(fields["shamir_threshold"].key)
+            raise invalid(self.path, line, "shamir_threshold is not a number of groups.", "Correct it.")
+        groups = tuple(map(self.group, self.items(fields, "key_groups")))
+        ignored = groups and AZURE in fields and plain(fields[AZURE].value)
+        return Rule(
+            index=index,
+            line=line_of(node),
+            path_regex=regex,
+            groups=groups or (self.own_group(fields),),
+            has_key_groups=bool(groups),
+            shamir_threshold=int(threshold),
+            selectors=tuple(name for name in SELECTORS if self.text(fields, name)),
+            bad_urls=tuple(self.bad_urls),
+            unknown_fields=tuple(self.unknown),
+            ignored_azure_line=line_of(fields[AZURE].key) if ignored else None,
+            node=node,
+        )
+
+    def own_group(self, fields: dict[str, Entry]) -> KeyGroup:
+        keys = self.parsed([(KeyUrl.parse(url), line) for url, line in self.words(fields, AZURE)])
+        return KeyGroup(keys, sum(len(self.words(fields, name)) for name in _RULE_OTHERS))
+
+    def group(self, node: Node) -> KeyGroup:
+        fields = self.fields(node, "A key group", (*_GROUP_OTHERS, AZURE, "merge"))
+        merged = [self.group(item) for item in self.items(fields, "merge")]
+        keys = self.parsed([(key_in_group(item), line_of(item)) for item in self.items(fields, AZURE)])
+        others = sum(len(self.items(fields, name)) for name in _GROUP_OTHERS)
+        return KeyGroup((*(key for g in merged for key in g.keys), *keys), others + sum(g.others for g in merged))
+
+    def parsed(self, found: list[tuple[KeyUrl | None, int]]) -> tuple[KeyUrl, ...]:
+        self.bad_urls += [line for key, line in found if key is None]
+        return tuple(key for key, _ in found if key)
+
+    def fields(self, node: Node, what: str, known: tuple[str, ...] = ()) -> dict[str, Entry]:
+        if not isinstance(node, MappingNode):
+            raise invalid(self.path, line_of(node), f"{what} must be a mapping.", "Check the dashes and indentation.")
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, ScalarNode) or key.value in seen:
+                cause = "sops refuses this field: it is given twice, or its name is not text."
+                raise invalid(self.path, line_of(key), cause, "Remove it, or put a dash before it to start a rule.")
+            seen.add(key.value)
+        fields = entries(node)
+        self.unknown += [(name, line_of(entry.key)) for name, entry in fields.items() if name not in known]
+        return {name: entry for name, entry in fields.items() if not is_null(entry.value)}
+
+    def items(self, fields: dict[str, Entry], name: str) -> list[Node]:
+        if name in fields and not isinstance(fields[name].value, SequenceNode):
+            line = line_of(fields[name].key)
+            raise invalid(self.path, line, f"{name} must be a list here.", "Start each of its items with a dash.")
+        return list(fields[name].value.value) if name in fields else []
+
+    def text(self, fields: dict[str, Entry], name: str) -> str:
+        if name in fields and not isinstance(fields[name].value, ScalarNode):
+            raise invalid(self.path, line_of(fields[name].key), f"{name} must be text.", "Put its value in quotes.")
+        return str(fields[name].value.value) if name in fields else ""
+
+    def words(self, fields: dict[str, Entry], name: str) -> list[tuple[str, int]]:
+        if name not in fields:
+            return []
+        value = fields[name].value
+        nodes = value.value if isinstance(value, SequenceNode) else [value]
+        if not all(isinstance(node, ScalarNode) for node in nodes):
+            cause = f"Outside key_groups, {name} must be text or a list of texts."
+            raise invalid(self.path, line_of(fields[name].key), cause, "Write each recipient as one string.")
+        return [(word, line_of(node)) for node in nodes for word in comma_list(node.value)]

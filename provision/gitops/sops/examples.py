@@ -1,0 +1,114 @@
+"""Example paths for a `path_regex`, by which rules are compared before any file exists.
+
+Each example is checked with the real engine, so a misread pattern gives too few and never a wrong one.
+"""
+
+import random
+import re
+import string
+from functools import lru_cache
+
+from provision.gitops.sops.patterns import matches, why_bad_regex
+
+# How Secret manifests are named, the most usual first.
+SECRET_PATHS = tuple(
+    f"{stem}.{extension}"
+    for extension in ("yaml", "yml")
+    for stem in (
+        *("secret", "secrets", "secret.enc", "secret.sops", "secrets.enc", "secrets.sops", "secret.encrypted"),
+        *("x.secret", "x-secret", "x.secrets", "secrets/x.enc", "secrets/x"),
+    )
+)
+_LIMIT = 48
+_TOKEN = re.compile(
+    r"\\Q.*?(?:\\E|\Z)|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\]|\(\?[imsU-]*\)|\((?:\?(?:P?<\w+>|[imsU-]*:))?"
+    r"|(?:[*+?]|\{\d+(?:,\d*)?\})\??|\\[pPx]\{[^}]*\}|\\[pP].|\\x..|\\.|.",
+    re.DOTALL,
+)
+_REPEAT = re.compile(r"[*+?]|\{(\d+)(,?)")
+_EMPTY = re.compile(r"[$^]|\\[AzbB]|\(\?[imsU-]*\)")
+_ALPHABET = "x" + string.ascii_letters + string.digits + "-_./ " + string.punctuation
+_NAMES = ("x", "secret.yaml", "secret.enc.yaml", "secret.sops.yaml", "x.yaml", "x.yml")
+_FILLERS = (*_NAMES, "x/x", "secret", "secret.enc", "secret.sops")
+_ENDINGS = ("", ".yaml", *_NAMES, *(f"/{name}" for name in _NAMES))
+_OTHER_KIND = re.compile(r"\.(tfvars|tfstate|tf|env|json|ini|toml|conf|properties|pem|key|txt|bin|ya?ml)")
+
+
+@lru_cache(maxsize=1024)
+def examples(pattern: str) -> tuple[str, ...]:
+    padded = (start + stem + end for stem in _stems(pattern) for start in ("x", "", "x/") for end in _ENDINGS)
+    paths = (path for path in dict.fromkeys(padded) if not {"", ".", ".."} & set(path.split("/")))
+    return tuple(path for path in paths if matches(pattern, path))
+
+
+@lru_cache(maxsize=1024)
+def typical(pattern: str) -> tuple[str, ...]:
+    """The YAML files among the examples, if there are any: those are what the key is for."""
+    return tuple(filter(is_yaml, examples(pattern))) or examples(pattern)
+
+
+def is_yaml(path: str) -> bool:
+    stem, _, extension = path.rpartition(".")
+    return extension in ("yaml", "yml") and not _OTHER_KIND.search(stem)
+
+
+def within(inner: str, outer: str) -> bool:
+    return bool(typical(inner)) and all(matches(outer, path) for path in typical(inner))
+
+
+def _stems(pattern: str) -> list[str]:
+    # Of each open group: its finished alternatives, and the parts of the current one, each with its spellings.
+    groups: list[tuple[list[str], list[list[str]]]] = [([], [])]
+    previous = ""
+    for token in _TOKEN.findall(pattern):
+        finished, parts = groups[-1]
+        if _EMPTY.fullmatch(token):
+            parts.append([""])
+        elif token.startswith("("):
+            groups.append(([], []))
+        elif token == ")" and len(groups) > 1:
+            groups.pop()
+            groups[-1][1].append(finished + _joined(parts))
+        elif token == "|":
+            finished += _joined(parts)
+            parts.clear()
+        elif parts and _REPEAT.match(token):
+            parts[-1] = _repeated(parts[-1], previous, token)
+        else:
+            parts.append(_spellings(token))
+        previous = token
+    return _some(groups[0][0] + _joined(groups[0][1]))
+
+
+def _spellings(atom: str) -> list[str]:
+    if atom.startswith(r"\Q"):
+        return [atom[2:].removesuffix(r"\E")]
+    if len(atom) == 1:
+        return [atom]  # a bare dot is nearly always meant as one
+    found = list(dict.fromkeys(letter for letter in _ALPHABET + atom if _is_all(atom, letter)))
+    return found[:1] + found[1:][-1:] if len(found) < 27 else found[:1]
+
+
+def _repeated(once: list[str], atom: str, repeat: str) -> list[str]:
+    count = re.match(r"\{(\d+)", repeat)
+    least = int(count[1]) if count else int(repeat[0] == "+")
+    fillers = [filler for filler in _FILLERS if _is_all(atom + repeat, filler)]
+    plain = [] if atom == "." and fillers else [text * max(least, 1) for text in once]
+    return fillers + plain + ([] if least else [""])
+
+
+def _is_all(pattern: str, text: str) -> bool:
+    whole = f"^{pattern}$"
+    return why_bad_regex(whole) is None and matches(whole, text)
+
+
+def _joined(parts: list[list[str]]) -> list[str]:
+    texts = [""]
+    for part in parts:
+        texts = _some([text + spelling for text in texts for spelling in part])
+    return texts
+
+
+def _some(texts: list[str]) -> list[str]:
+    texts = list(dict.fromkeys(texts))
+    return texts if len(texts) <= _LIMIT else [texts[0], *random.Random(0).sample(texts[1:], _LIMIT - 1)]

@@ -1,0 +1,61 @@
+"""Key Vault keys as sops names them."""
+
+import re
+from dataclasses import dataclass
+
+_URL = re.compile(r"(https://[^/\s]+)/keys/([^/\s]+)(?:/([^/\s]*))?")
+
+
+@dataclass(frozen=True)
+class KeyUrl:
+    vault_url: str
+    name: str
+    version: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "KeyUrl | None":
+        match = _URL.fullmatch(text.strip())
+        return cls(match[1], match[2], match[3] or "") if match else None
+
+    @classmethod
+    def from_parts(cls, vault_url: object, name: object, version: object) -> "KeyUrl | None":
+        if isinstance(vault_url, str) and isinstance(name, str) and isinstance(version, str | None):
+            return cls.parse(f"{vault_url.rstrip('/')}/keys/{name}/{version or ''}")
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.vault_url.rstrip('/')}/keys/{self.name}/{self.version}".removesuffix("/")
+
+    @property
+    def host(self) -> str:
+        """In lower case, with the port unless that is 443."""
+        return self.vault_url.lower().removeprefix("https://").rstrip("/").removesuffix(":443")
+
+    def same_key(self, other: "KeyUrl") -> bool:
+        return (self.host, self.name.lower()) == (other.host, other.name.lower())
+
+    def same_version(self, other: "KeyUrl") -> bool:
+        return self.same_key(other) and self.version.lower() == other.version.lower()
+
+
+@dataclass(frozen=True)
+class KeyGroup:
+    """Any one of its recipients opens it."""
+
+    keys: tuple[KeyUrl, ...] = ()
+    # How many recipients are not Key Vault keys.
+    others: int = 0
+
+    @property
+    def empty(self) -> bool:
+        return not self.keys and not self.others
+
+    def holds(self, key: KeyUrl) -> bool:
+        """At any version."""
+        return any(map(key.same_key, self.keys))
+
+
+@dataclass(frozen=True)
+class Wanted:
+    key: KeyUrl
+    path_regex: str | None = None

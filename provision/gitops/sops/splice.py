@@ -1,0 +1,139 @@
+"""Additions to YAML text that leave every other character where it is. The caller checks what they mean."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML, tokens
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from provision.gitops.sops import render
+from provision.gitops.sops.source import Source
+from provision.model.yaml_nodes import entries, is_null
+
+_BREAK = re.compile(r"\r\n|\r|\n|\Z")
+
+
+@dataclass(frozen=True, order=True)
+class Splice:
+    start: int
+    end: int
+    text: str
+
+
+def spliced(text: str, splices: list[Splice]) -> str:
+    for splice in sorted(set(splices), reverse=True):
+        text = text[: splice.start] + splice.text + text[splice.end :]
+    return text
+
+
+class Splicer:
+    def __init__(self, source: Source) -> None:
+        self.text = source.text
+        # An alias has its anchor's node and marks, so only tokens tell where a collection's text ends.
+        scanned = YAML(typ="safe", pure=True).scan(source.spaced)
+        self.tokens = [token for token in scanned if token.end_mark.index > token.start_mark.index]
+        rules = entries(source.root).get("creation_rules") if source.root else None
+        dashes = self._dashes(rules.value) if rules and isinstance(rules.value, SequenceNode) else []
+        self.dash_indent = max(self._column(dashes[0]) - rules.key.start_mark.column, 0) if rules and dashes else 2
+
+    def start_document(self, value: dict[str, Any]) -> list[Splice]:
+        lines = render.block(value, self.dash_indent)
+        newline = self._newline(len(self.text))
+        if self.text and self.text[-1] not in "\r\n":
+            return [self._lines_after(len(self.text), lines, 0)]
+        return [Splice(len(self.text), len(self.text), "".join(line + newline for line in lines))]
+
+    def set_field(self, mapping: MappingNode, name: str, value: Any) -> list[Splice]:
+        """Adds the field, or fills it if it is there and empty."""
+        for key, old in mapping.value:
+            if key.value == name:
+                return self._fill(mapping, key, old, value)
+        if mapping.flow_style:
+            return [self._flow_append(mapping, render.flow({name: value})[1:-1])]
+        column = self._column(mapping.value[0][0].start_mark.index)
+        end = self._past_comments(self._end(mapping.end_mark.index), column)
+        return [self._lines_after(end, render.block({name: value}, self.dash_indent), column)]
+
+    def add_item(self, sequence: SequenceNode, index: int, value: Any) -> list[Splice]:
+        if sequence.flow_style:
+            if index == len(sequence.value):
+                return [self._flow_append(sequence, render.flow(value))]
+            start = sequence.value[index].start_mark.index
+            column = self._column(start)
+            gap = " " if self.text[start - column : start].strip() else self._newline(start) + " " * column
+            return [Splice(start, start, f"{render.flow(value)},{gap}")]
+        dashes = self._dashes(sequence)
+        model = dashes[min(index, len(dashes) - 1)]
+        column = self._column(model)
+        dash = re.match(r"- +(?=[^\s#])", self.text[model:])
+        lines = render.block([value], self.dash_indent, dash[0] if dash else "- ")
+        last = sequence.value[-1]
+        if isinstance(value, str) and getattr(last, "style", None) in ("'", '"'):
+            lines = [lines[0].replace(value, f"{last.style}{value}{last.style}")]
+        # Right after what comes before, so that the comment above an item stays with that item.
+        end = self._end(dashes[index] if index < len(dashes) else sequence.end_mark.index)
+        return [self._lines_after(self._past_comments(end, column) if index else end, lines, column)]
+
+    def add_to_comma_list(self, mapping: MappingNode, node: Node, word: str) -> list[Splice]:
+        start, end = self.span(node)
+        style = getattr(node, "style", None)
+        if not style and mapping.flow_style:
+            return [Splice(start, end, render.flow(f"{node.value},{word}"))]
+        written = self.text[start : end - 1 if style in ("'", '"') else end].rstrip()
+        end = start + len(written)
+        gap = " " if ", " in written else ""
+        if len(lines := written.splitlines()) > 1:
+            gap = self._newline(end) + lines[-1].removesuffix(lines[-1].lstrip())
+        return [Splice(end, end, f"{'' if written.endswith(',') else ','}{gap}{word}")]
+
+    def span(self, scalar: Node) -> tuple[int, int]:
+        """Without its anchor and tag."""
+        end = scalar.end_mark.index
+        return next((t.start_mark.index for t in self.tokens if t.end_mark.index == end), end), end
+
+    def _fill(self, mapping: MappingNode, key: Node, old: Node, value: Any) -> list[Splice]:
+        colon = next((t.end_mark.index for t in self.tokens if t.start_mark.index >= key.end_mark.index), 0)
+        # An alias to an empty value is replaced where it stands, and its anchor is left alone.
+        if old.start_mark.index < colon:
+            end = next((t.end_mark.index for t in self.tokens if t.start_mark.index >= colon), colon)
+        else:
+            end = colon if is_null(old) and not old.value else self._end(old.end_mark.index)
+        if mapping.flow_style:
+            return [Splice(colon, end, f" {render.flow(value)}")]
+        if not render.is_nested(value):
+            quote = style if (style := getattr(old, "style", None)) in ("'", '"') else ""
+            return [Splice(colon, end, f" {quote}{value}{quote}" if quote else f" {render.scalar(value)}")]
+        column = self._column(key.start_mark.index) + self.dash_indent
+        return [Splice(colon, end, ""), self._lines_after(end, render.block(value, self.dash_indent), column)]
+
+    def _flow_append(self, collection: Node, text: str) -> Splice:
+        end = self._end(collection.end_mark.index - 1)
+        return Splice(end, end, {"[": "", "{": "", ",": " "}.get(self.text[end - 1], ", ") + text)
+
+    def _dashes(self, sequence: Node) -> list[int]:
+        inside = range(sequence.start_mark.index, sequence.end_mark.index)
+        found = [t.start_mark.index for t in self.tokens if isinstance(t, tokens.BlockEntryToken)]
+        found = [index for index in found if index in inside]
+        return [index for index in found if self._column(index) == self._column(found[0])]
+
+    def _end(self, limit: int) -> int:
+        """Where the last thing before `limit` ends that is neither space nor comment."""
+        end = max((token.end_mark.index for token in self.tokens if token.end_mark.index <= limit), default=0)
+        return len(self.text[:end].rstrip())
+
+    def _past_comments(self, index: int, column: int) -> int:
+        """Comments that stand further in than `column` belong to what is above them."""
+        deeper = re.compile(rf"[^\r\n]*(?:(?:\r\n|\r|\n) {{{column + 1},}}#[^\r\n]*)*").match(self.text, index)
+        return deeper.end() if deeper else index
+
+    def _lines_after(self, index: int, lines: list[str], column: int) -> Splice:
+        """Each new line brings the break before it, so a file without a final one stays so."""
+        end = next(_BREAK.finditer(self.text, index)).start()
+        return Splice(end, end, "".join(self._newline(end) + line for line in render.indented(lines, column)))
+
+    def _newline(self, index: int) -> str:
+        return next(_BREAK.finditer(self.text, index))[0] or next(_BREAK.finditer(self.text))[0] or "\n"
+
+    def _column(self, index: int) -> int:
+        return index - max(self.text.rfind("\n", 0, index), self.text.rfind("\r", 0, index)) - 1

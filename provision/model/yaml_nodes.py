@@ -19,6 +19,7 @@ _NULL = "tag:yaml.org,2002:null"
 _STEPS = {
     r"'\t'": "Replace the tab with spaces.",
     "alias": "An anchor must come before its alias, and text that starts with * goes in quotes.",
+    "'`'": "Remove any ``` line that was copied from Markdown.",
     "escape": "Put text with a backslash in single quotes.",
 }
 
@@ -53,14 +54,14 @@ def compose(content: bytes | str, max_depth: int = MAX_DEPTH) -> list[Node]:
     except MarkedYAMLError as error:
         # Only the parser's own words: its full message quotes the file, which may hold secrets.
         mark = error.problem_mark or error.context_mark
-        cause = f"It is not valid YAML: {', '.join(filter(None, (error.context, error.problem)))}."
+        cause = f"It is not valid YAML: {', '.join(filter(None, (error.context, error.problem)))[:200]}."
         step = next((step for sign, step in _STEPS.items() if sign in cause), "Check the indentation and the quotes.")
         if error.context_mark and error.context_mark.line != mark.line:
             step += f" The mistake may be as early as line {error.context_mark.line + 1}."
         raise BadYaml(cause, step, mark.line + 1) from error
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # the parser lets these through
         step = "Check any %YAML directive and \\U escape."
-        raise BadYaml("It is not valid YAML.", step, yaml.reader.line + 1) from error
+        raise BadYaml("It is not valid YAML.", step, yaml.composer.line) from error
 
 
 def entries(mapping: MappingNode) -> dict[str, Entry]:
@@ -93,6 +94,7 @@ class _BoundedComposer(Composer):
 
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
+        self.line = 1
         self._level = 0
         self._deepest = 0
         self._nodes = 0
@@ -100,6 +102,7 @@ class _BoundedComposer(Composer):
         self._extents: dict[int, tuple[int, int]] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        self.line = self.loader.reader.line + 1  # for errors that come without one
         event = self.parser.peek_event()
         line = event.start_mark.line + 1
         if isinstance(event, AliasEvent):

@@ -50,10 +50,10 @@ def _decode(content: bytes) -> str:
 
 
 def _only_document(text: str) -> Node:
-    # Pasted from a web page. It looks like indentation, and YAML takes it for a part of the key.
-    if pasted := re.search("^[ -]*\N{NO-BREAK SPACE}", text, re.MULTILINE):
+    # Pasted from a web page. It looks like a space, and YAML takes it for a part of the key.
+    if pasted := re.search(r"^[ -]*(\w+:)?\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.start()) + 1
-        raise BadYaml("It is indented with no-break spaces (U+00A0).", "Replace them with plain spaces.", line)
+        raise BadYaml("The line is laid out with no-break spaces (U+00A0).", "Replace them with plain spaces.", line)
     documents = compose(text)
     if not documents:
         raise BadYaml("It is empty.", "Add `cluster` and `workloads`.", 1)

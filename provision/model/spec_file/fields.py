@@ -10,7 +10,7 @@ from provision.model.presets import PRESETS
 EXTENSION = "x-"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     kind: Literal["text", "switch", "list", "tags", "section"]
     description: str

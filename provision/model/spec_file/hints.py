@@ -1,6 +1,7 @@
 """What someone who typed an unknown key may have meant."""
 
 import re
+from functools import lru_cache
 
 from provision.model.problems import near_names
 from provision.model.spec_file.fields import CLUSTER, EXTENSION, TOP, WORKLOAD, Field
@@ -24,6 +25,7 @@ _FLAGS_ONLY = (
 )
 
 
+@lru_cache(maxsize=1024)  # a key in an anchor is met at every alias
 def hint(key: str, section: Field) -> tuple[str | None, str]:
     """The key of `section` that was probably meant, if any, and the next step."""
     typed = _fold(key)

@@ -1,16 +1,29 @@
 """What is left for the user to do or to know once the key is in the configuration."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from provision.gitops.sops.config import AZURE, Rule, SopsConfig
 from provision.gitops.sops.encrypted import EncryptedFile
-from provision.gitops.sops.examples import is_yaml, typical
+from provision.gitops.sops.examples import is_yaml, shared, typical
 from provision.gitops.sops.files import CONFIG_NAME
 from provision.gitops.sops.keys import KeyUrl, Wanted
 from provision.gitops.sops.patterns import matches
+from provision.gitops.sops.placement import SECRET_FIELDS
 from provision.model.problems import Problem, near_names
 
 Files = Mapping[str, EncryptedFile]
+
+
+@dataclass
+class Done:
+    """What an edit did. Rules are given by their pattern, since lines and positions move."""
+
+    joined: set[str] = field(default_factory=set)
+    # Those that encrypted whole files until now.
+    narrowed: set[str] = field(default_factory=set)
+    # A new rule, and an old one from which it may take files.
+    overlaps: list[tuple[str, str]] = field(default_factory=list)
 
 
 def stale_paths(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> list[str]:
@@ -23,6 +36,27 @@ def stale_paths(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> l
         for path, file in files.items()
         if (rule := config.rule_for(path)) and any(rule.holds(w.key) and lacks(file, w.key) for w in wanted)
     ]
+
+
+def about_changes(config: SopsConfig, done: Done) -> Iterator[Problem]:
+    for rule in config.rules:
+        subject, regex = f"{config.path}:{rule.line}", rule.path_regex
+        for new in (new for new, old in done.overlaps if old == regex):
+            cause = f"Files that also match {new} now go to the new rule, which has other recipients."
+            yield Problem("sops-rules-overlap", subject, cause, "If that is wrong, move this rule up.")
+        if regex not in done.joined or config.shadowed_by(rule):
+            continue
+        if regex in done.narrowed:
+            cause = "In files that this rule encrypts from now on, all but data and stringData stays in plain text."
+            next_step = "Keep Helm values, .env files and the like out of it, or remove its encrypted_regex."
+            yield Problem("sops-encrypts-secrets-only", subject, cause, next_step)
+        elif not rule.selectors and any(map(is_yaml, typical(regex))):
+            cause = "This rule encrypts every value, and Flux needs a Secret's kind and metadata readable."
+            next_step = (
+                f"If it is only for Secrets, add `encrypted_regex: {SECRET_FIELDS}`. That leaves other kinds of "
+                "file in plain text, so otherwise give Secrets their own rule with --sops-path-regex."
+            )
+            yield Problem("sops-encrypts-everything", subject, cause, next_step)
 
 
 def about_rules(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> Iterator[Problem]:
@@ -67,6 +101,9 @@ def _about_holder(config: SopsConfig, rule: Rule, key: KeyUrl) -> Iterator[Probl
         cause = f"Decrypting takes {rule.groups_needed} of {len(rule.groups)} key groups, so {key.name} alone cannot."
         next_step = "Give the workload a key of enough other groups too, or make the groups one."
         yield Problem("sops-several-groups", f"{config.path}:{rule.line}", cause, next_step)
+    if any(found.vault_url.endswith(":443") for found in rule.keys):
+        cause = "sops cannot sign in to a vault whose URL ends in :443."
+        yield Problem("sops-url-with-port", f"{config.path}:{rule.line}", cause, "Remove the port from this rule.")
     for name, line in rule.unknown_fields:
         if name.lower().startswith("azure") or near_names(name, [AZURE]):
             cause = f"sops ignores {name}: in this file the field is called {AZURE}."
@@ -84,7 +121,7 @@ def _about_other(config: SopsConfig, rule: Rule, item: Wanted, files: Files, ear
         return meant and config.rule_for(path) is rule
 
     existing = list(filter(taken, files))
-    if existing or (earlier and any(map(taken, typical(item.path_regex or rule.path_regex)))):
+    if existing or (earlier and any(map(taken, shared(item.path_regex or "", rule.path_regex)))):
         what = some(existing) or f"the files that match {rule.path_regex}"
         cause = f"This rule is the first to match {what}, and it does not name {item.key.name}."
         next_step = "If the workload has to decrypt them, run this again with a --sops-path-regex for just those files."

@@ -41,12 +41,13 @@ class Draft:
     def join(self, rule: Rule, key: KeyUrl) -> None:
         values, splicer = self._values(), Splicer(self.source)
         mapping, fields = rule.node, values[_RULES][rule.index]
+        key = replace(key, vault_url=f"https://{key.host}")
         item: Any = str(key)
         if rule.has_key_groups:
             # An empty group makes sops fail, and one with a vault key is the likeliest home for another.
             index = max(range(len(rule.groups)), key=lambda i: (rule.groups[i].empty, bool(rule.groups[i].keys)))
             mapping, fields = entries(mapping)["key_groups"].value.value[index], fields["key_groups"][index]
-            item = {"vaultUrl": key.vault_url.rstrip("/"), "key": key.name, "version": key.version}
+            item = {"vaultUrl": key.vault_url, "key": key.name, "version": key.version}
         old = fields.get(AZURE)
         if isinstance(old, list):
             sequence = entries(mapping)[AZURE].value

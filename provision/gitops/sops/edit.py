@@ -16,8 +16,6 @@ from provision.gitops.sops.placement import NewRule
 from provision.gitops.sops.source import Source, invalid, read_bytes
 from provision.model.problems import Problem
 
-SECRET_FIELDS = "^(data|stringData)$"
-
 
 @dataclass(frozen=True)
 class ConfigEdit:
@@ -47,7 +45,7 @@ def plan_edit(path: Path, wanted: Sequence[Wanted]) -> ConfigEdit:
     editor.run()
     config, files, result = editor.draft.config, editor.files, editor.draft.source
     stale = advice.stale_paths(config, wanted, files)
-    warnings = [*editor.warnings(), *advice.about_rules(config, wanted, files)]
+    warnings = [*advice.about_changes(config, editor.done), *advice.about_rules(config, wanted, files)]
     warnings += advice.about_files(config, wanted, files, stale)
     old_name = "/dev/null" if before is None else str(path)
     diff = difflib.unified_diff(source.text.splitlines(), result.text.splitlines(), old_name, str(path), lineterm="")
@@ -60,9 +58,7 @@ class _Editor:
         self.draft, self.wanted = draft, wanted
         self.path = draft.config.path
         self.files = governed_files(self.path)
-        # Rules by their pattern, since lines and positions move.
-        self.joined: set[str] = set()
-        self.overlaps: list[tuple[str, str]] = []
+        self.done = advice.Done()
 
     def run(self) -> None:
         for key in dict.fromkeys(item.key for item in self.wanted):
@@ -82,23 +78,6 @@ class _Editor:
                 for rule in place:
                     self._join(rule, item)
 
-    def warnings(self) -> list[Problem]:
-        config, found = self.draft.config, []
-        for rule in config.rules:
-            subject, live = f"{self.path}:{rule.line}", not config.shadowed_by(rule)
-            for_yaml = any(map(is_yaml, typical(rule.path_regex)))
-            if rule.path_regex in self.joined and live and for_yaml and not rule.selectors:
-                cause = "This rule encrypts every value, and Flux needs a Secret's kind and metadata readable."
-                next_step = (
-                    f"If it is only for Secrets, add `encrypted_regex: {SECRET_FIELDS}`. That leaves other kinds of "
-                    "file in plain text, so otherwise give Secrets their own rule with --sops-path-regex."
-                )
-                found.append(Problem("sops-encrypts-everything", subject, cause, next_step))
-            for regex in (new for new, old in self.overlaps if old == rule.path_regex):
-                cause = f"Files that also match {regex} now go to the new rule, which has other recipients."
-                found.append(Problem("sops-rules-overlap", subject, cause, "If that is wrong, move this rule up."))
-        return found
-
     def _join(self, rule: Rule, item: Wanted) -> None:
         if rule.holds(item.key):
             return
@@ -107,7 +86,7 @@ class _Editor:
         if rule.path_regex == item.path_regex or unused:
             self._limit_to_secrets(rule)
         self.draft.join(self.draft.config.rules[rule.index], item.key)
-        self.joined.add(rule.path_regex)
+        self.done.joined.add(rule.path_regex)
 
     def _insert(self, new: NewRule, key: KeyUrl) -> None:
         config = self.draft.config
@@ -115,14 +94,14 @@ class _Editor:
             cause = f"A rule for {new.path_regex} would take {path} from this rule, whose recipients would lose it."
             next_step = "Narrow --sops-path-regex, or move this rule up."
             raise invalid(self.path, self.draft.lines[rule.index], cause, next_step)
-        self.overlaps += [(new.path_regex, rule.path_regex) for rule in placement.overlapped(config, new)]
+        self.done.overlaps += [(new.path_regex, rule.path_regex) for rule in placement.overlapped(config, new)]
         if new.donor:
             self._check_usable(new.donor)
         self.draft.insert_rule(new.index, new.fields())
         self._limit_to_secrets(self.draft.config.rules[new.index])
         if not self.draft.config.rules[new.index].holds(key):
             self.draft.join(self.draft.config.rules[new.index], key)
-        self.joined.add(new.path_regex)
+        self.done.joined.add(new.path_regex)
 
     def _limit_to_secrets(self, rule: Rule) -> None:
         """Not where it could leave values in plain text that are encrypted today."""
@@ -130,7 +109,9 @@ class _Editor:
         only_secrets = all(file.documents and all(document.is_secret for document in file.documents) for file in files)
         for_manifests = all(is_yaml(path) and "values" not in path for path in typical(rule.path_regex))
         if not rule.selectors and only_secrets and for_manifests:
-            self.draft.set_field(rule, "encrypted_regex", SECRET_FIELDS)
+            self.draft.set_field(rule, "encrypted_regex", placement.SECRET_FIELDS)
+            if not all(group.empty for group in rule.groups):
+                self.done.narrowed.add(rule.path_regex)
 
     def _check_usable(self, rule: Rule) -> None:
         """A key is of no use in a rule that sops refuses."""

@@ -25,7 +25,7 @@ _TOKEN = re.compile(
     r"|(?:[*+?]|\{\d+(?:,\d*)?\})\??|\\[pPx]\{[^}]*\}|\\[pP].|\\x..|\\.|.",
     re.DOTALL,
 )
-_REPEAT = re.compile(r"[*+?]|\{(\d+)(,?)")
+_REPEAT = re.compile(r"[*+?]|\{\d")
 _EMPTY = re.compile(r"[$^]|\\[AzbB]|\(\?[imsU-]*\)")
 _ALPHABET = "x" + string.ascii_letters + string.digits + "-_./ " + string.punctuation
 _NAMES = ("x", "secret.yaml", "secret.enc.yaml", "secret.sops.yaml", "x.yaml", "x.yml")
@@ -54,6 +54,20 @@ def is_yaml(path: str) -> bool:
 
 def within(inner: str, outer: str) -> bool:
     return bool(typical(inner)) and all(matches(outer, path) for path in typical(inner))
+
+
+def shared(one: str, other: str) -> list[str]:
+    """Paths that both patterns match. Often one is about the folder and the other about the name."""
+    paths = [*typical(one), *typical(other)]
+    for outer, inner in ((one, other), (other, one)):
+        folders = _some([folder_of(path) for path in typical(outer)])
+        names = _some([path.removeprefix(folder_of(path)) for path in typical(inner)])
+        paths += [folder + name for folder in folders for name in names]
+    return [path for path in paths if matches(one, path) and matches(other, path)]
+
+
+def folder_of(path: str) -> str:
+    return path[: path.rfind("/") + 1]
 
 
 def _stems(pattern: str) -> list[str]:

@@ -17,6 +17,11 @@ class FoundFile:
     config: Path | None
 
     @property
+    def link(self) -> bool:
+        # Unlike Path's, this does not raise in a folder that may be listed but not entered.
+        return os.path.islink(self.path)  # noqa: PTH114
+
+    @property
     def relative_path(self) -> str:
         """What `rule_for` takes."""
         return os.path.relpath(self.path, self.config.parent) if self.config else str(self.path)
@@ -42,5 +47,5 @@ def governed_files(config: Path) -> dict[str, EncryptedFile]:
     found = find_files(folder)
     nested = {file.path for file in found if file.path.name == CONFIG_NAME and file.path.parent != folder}
     # A link is left out: `sops updatekeys` would give its target the keys of the wrong rule.
-    own = (file.path for file in found if file.config not in nested and not os.path.islink(file.path))  # noqa: PTH114
+    own = (file.path for file in found if file.config not in nested and not file.link)
     return {str(file.path.relative_to(folder)): file for file in map(read_encrypted, own) if file}

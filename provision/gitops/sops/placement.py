@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from provision.gitops.sops.config import AZURE, RECIPIENT_FIELDS, RULE_FIELDS, Rule, SopsConfig
-from provision.gitops.sops.examples import SECRET_PATHS, typical, within
+from provision.gitops.sops.examples import SECRET_PATHS, folder_of, shared, typical, within
 from provision.gitops.sops.keys import Wanted
 from provision.gitops.sops.patterns import matches
 from provision.gitops.sops.source import comma_list, invalid, plain
 
 DEFAULT_PATH_REGEX = r"\.ya?ml$"
+SECRET_FIELDS = "^(data|stringData)$"
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,16 @@ def place_for_regex(
     if same := [rule for rule in takers if rule.path_regex == regex]:
         return same
 
-    for rule in takers:
-        # A rule that goes by file name, such as `\.enc\.yaml$`, is where Secrets go, even if it leaves some paths.
-        general = any(matches(rule.path_regex, path) for path in SECRET_PATHS)
-        harmless = not any(later in narrower or later.path_regex in named for later in takers[takers.index(rule) :])
-        if general and harmless and not robbed(config, NewRule(rule.index, regex, rule), present):
-            return NewRule(rule.index, regex, rule)
+    # A rule that takes files in all these folders, such as `\.enc\.yaml$`, is where their Secrets go today.
+    folders = set(map(folder_of, paths))
+    choices = [
+        NewRule(rule.index, regex, rule)
+        for at, rule in enumerate(takers)
+        if folders == {folder_of(path) for path in paths if matches(rule.path_regex, path)}
+        and not any(later in narrower or later.path_regex in named for later in takers[at:])
+    ]
+    if choices:
+        return next((new for new in choices if not robbed(config, new, present)), choices[0])
     # Otherwise only the last taker gives up files, so that no rule's recipients gain or lose those of another.
     if None in reached:
         return NewRule(len(config.rules), regex)
@@ -88,10 +93,8 @@ def robbed(config: SopsConfig, new: NewRule, paths: Collection[str]) -> dict[Rul
 
 def overlapped(config: SopsConfig, new: NewRule) -> list[Rule]:
     """Those that would lose files that do not exist yet."""
-    own = typical(new.path_regex)
-    folders = {"", *(path[: path.rfind("/") + 1] for path in own)}
-    theirs = [path for rule in config.rules[new.index :] for path in typical(rule.path_regex)[:3]]
-    return list(robbed(config, new, [*own, *(folder + path for folder in folders for path in theirs)]))
+    paths = [path for rule in config.rules[new.index :] for path in shared(new.path_regex, rule.path_regex)]
+    return list(robbed(config, new, paths))
 
 
 def _recipients(rule: Rule) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def plain(node: Node) -> Any:
         return [plain(item) for item in node.value]
     if is_null(node):
         return None
-    return Bare(node.value) if node.style is None and str(node.tag).endswith((":int", ":bool")) else node.value
+    return Bare(node.value) if str(node.tag).endswith((":int", ":bool")) else node.value
 
 
 def mappings(node: Node) -> Iterator[MappingNode]:

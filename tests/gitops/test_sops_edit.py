@@ -1,0 +1,237 @@
+import codecs
+from dataclasses import replace
+
+import pytest
+
+from provision.gitops.sops import Wanted, plan_edit, write_edit
+from provision.model.problems import BadInput, Failure
+from tests.gitops.sops_shapes import KEY, OTHER, SHAPES, codes, edited, filled, put_encrypted, sides
+
+CATCH_ALL = "creation_rules:\n  - age: AGE\n"
+SAVED = {
+    "as is": str.encode,
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "no final newline": lambda text: text.removesuffix("\n").encode(),
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: codecs.BOM_UTF16_BE + f"# 🔑\n{text}".encode("utf-16-be"),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_only_the_expected_bytes_change(tmp_path, shape, saved):
+    before, after = map(SAVED[saved], sides(SHAPES[shape]))
+    edited(tmp_path, before)
+    assert (tmp_path / ".sops.yaml").read_bytes() == after
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        ("tfvars only", []),
+        ("no version", []),
+        ("one rule after a comment", [("sops-encrypts-everything", 3)]),
+        ("wrong field", [("sops-encrypts-everything", 2), ("sops-ignored-field", 2)]),
+        ("key group that overrides the key", [("sops-encrypts-everything", 2), ("sops-ignored-field", 2)]),
+        ("two key groups", [("sops-encrypts-everything", 2), ("sops-several-groups", 2)]),
+        (
+            "path rules and a catch-all",
+            [("sops-encrypts-everything", 9), ("sops-rule-without-key", 3), ("sops-rule-without-key", 5)],
+        ),
+    ],
+)
+def test_warnings_name_their_line(tmp_path, shape, expected):
+    edit = edited(tmp_path, sides(SHAPES[shape])[0])
+    assert [(w.code, w.subject) for w in edit.warnings] == [(code, f"{edit.path}:{line}") for code, line in expected]
+
+
+def test_a_new_file_is_made_with_its_folders_and_only_when_written(tmp_path):
+    edit = plan_edit(tmp_path / "a/b/.sops.yaml", [Wanted(KEY)])
+    assert list(tmp_path.iterdir()) == []
+    assert edit.diff[2:] == [
+        "@@ -0,0 +1,4 @@",
+        "+creation_rules:",
+        r"+  - path_regex: \.ya?ml$",
+        "+    encrypted_regex: ^(data|stringData)$",
+        f"+    azure_keyvault: {KEY}",
+    ]
+    write_edit(edit)
+    assert list(edit.path.parent.iterdir()) == [edit.path]
+
+
+def test_a_link_stays_a_link_and_the_mode_is_kept(tmp_path):
+    target = tmp_path / "shared.yaml"
+    target.touch(0o640)
+    (tmp_path / ".sops.yaml").symlink_to(target)
+    edit = edited(tmp_path, CATCH_ALL)
+    assert (edit.path.is_symlink(), target.read_bytes(), target.stat().st_mode & 0o777) == (True, edit.after, 0o640)
+
+
+def test_a_file_that_changed_meanwhile_is_left_alone(tmp_path):
+    edit = plan_edit(tmp_path / ".sops.yaml", [Wanted(KEY)])
+    edit.path.write_text("# mine")
+    with pytest.raises(Failure) as failure:
+        write_edit(edit)
+    assert failure.value.problems[0].code == "sops-config-changed"
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["# mine"]
+
+
+def test_a_failed_write_is_a_problem(tmp_path):
+    edit = plan_edit(tmp_path / "a/.sops.yaml", [Wanted(KEY)])
+    (tmp_path / "a").touch()
+    with pytest.raises(Failure) as failure:
+        write_edit(edit)
+    assert failure.value.problems[0].code == "unwritable"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("creation_rules:\n\t- age: AGE\n", 2, "not valid YAML"),
+        ("creation_rules:\n  age: AGE\n", 1, "must be a list"),
+        ("creation_rules:\n  - age: AGE\n    age: AGE\n", 3, "given twice"),
+        ("creation_rules:\n  - path_regex: a(?!b)\n", 2, "lookaround"),
+        ("creation_rules:\n  - azure_keyvault: hunter2\n", 2, "https://VAULT/keys"),
+        ("creation_rules:\n  - key_groups:\n    - azure_keyvault: [OTHER]\n", 2, "vaultUrl"),
+        ("creation_rules:\n  - encrypted_regex: a\n    unencrypted_suffix: b\n", 2, "only one"),
+        ("creation_rules:\n  - shamir_threshold: 1\n    key_groups: [{age: [a]}, {age: [b]}]\n", 2, "from 2"),
+        ("creation_rules:\n- {path_regex: tfvars, azure_keyvault: &k 'OTHER'}\n- azure_keyvault: *k\n", 3, "anchor"),
+        ("creation_rules:\n- path_regex: tfvars\n  key_groups: &g [{age: [a]}]\n- key_groups: *g\n", 4, "anchor"),
+        ("creation_rules:\n- &r\n  path_regex: yaml$\n  age: AGE\n- <<: *r\n  path_regex: env$\n", 2, "anchor"),
+        ("stores: {}\n---\ncreation_rules: []\n", 3, "first YAML document"),
+        ("apiVersion: v1\nstringData: {a: hunter2}\n", 1, "not a sops configuration"),
+    ],
+)
+def test_what_cannot_be_edited_safely_is_refused_with_its_line(tmp_path, text, line, words):
+    with pytest.raises(BadInput) as failure:
+        edited(tmp_path, text)
+    (problem,) = failure.value.problems
+    assert (problem.code, problem.subject) == ("invalid-sops-config", f"{tmp_path}/.sops.yaml:{line}")
+    assert words in problem.cause
+    assert "hunter2" not in str(problem)
+
+
+WITH_REGEX = {
+    "before the catch-all, with its recipients": r"""
+ creation_rules:
+   - path_regex: ^prod/db/
+     pgp: PGP
+>  - path_regex: ^prod/
+>    age: AGE
+>    encrypted_regex: ^(data|stringData)$
+>    azure_keyvault: NEW
+   # The rest
+   - age: AGE
+""",
+    "with the groups and the selector of the rule that had the files": r"""
+ creation_rules:
+>- path_regex: ^prod/
+>  unencrypted_regex: ^kind$
+>  mac_only_encrypted: true
+>  key_groups:
+>  - age:
+>    - AGE
+>    azure_keyvault:
+>    - vaultUrl: VAULT
+>      key: sops-key
+>      version: V2
+ - path_regex: \.sops\.yaml$
+   unencrypted_regex: ^kind$
+   mac_only_encrypted: true
+   key_groups: [{age: [AGE]}]
+""",
+    "into the rule with that pattern": r"""
+ creation_rules:
+   - path_regex: '^prod/'
+     age: AGE
+>    encrypted_regex: ^(data|stringData)$
+>    azure_keyvault: NEW
+""",
+    "not into a dead rule with that pattern": r"""
+ creation_rules:
+>  - path_regex: ^prod/
+>    age: AGE
+>    encrypted_regex: ^(data|stringData)$
+>    azure_keyvault: NEW
+   - age: AGE
+   - path_regex: ^prod/
+     pgp: PGP
+""",
+    "without the recipients of an unrelated folder": r"""
+ creation_rules:
+   - path_regex: ^dev/
+     age: AGE
+>  - path_regex: ^prod/
+>    encrypted_regex: ^(data|stringData)$
+>    azure_keyvault: NEW
+""",
+}
+
+
+@pytest.mark.parametrize("shape", WITH_REGEX)
+def test_a_pattern_puts_the_key_where_it_takes_effect(tmp_path, shape):
+    before, after = sides(WITH_REGEX[shape])
+    assert edited(tmp_path, before, Wanted(KEY, "^prod/")).after.decode() == after
+
+
+def test_a_pattern_that_no_relative_path_matches_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="No path"):
+        edited(tmp_path, None, Wanted(KEY, r"^\./apps/"))
+
+
+def test_two_keys_for_one_pattern_share_a_rule(tmp_path):
+    edit = edited(tmp_path, None, Wanted(KEY, "^a/"), Wanted(OTHER, "^a/"))
+    assert edit.after.decode().splitlines()[3:] == [f"    azure_keyvault: {OTHER},{KEY}"]
+
+
+def test_a_rule_over_other_encrypted_files_keeps_encrypting_everything(tmp_path):
+    put_encrypted(tmp_path / "prod/helm.yaml", age=1, body="password: x\n")
+    edit = edited(tmp_path, CATCH_ALL, Wanted(KEY, "^prod/"))
+    assert b"encrypted_regex" not in edit.after
+    assert codes(edit) == ["sops-encrypts-everything"]
+
+
+def test_encrypting_less_than_before_is_said(tmp_path):
+    assert codes(edited(tmp_path, CATCH_ALL, Wanted(KEY, "^prod/"))) == ["sops-encrypts-secrets-only"]
+
+
+def test_no_encrypted_file_is_taken_from_its_recipients(tmp_path):
+    text = "creation_rules:\n- path_regex: yaml$\n  age: AGE\n- path_regex: tfvars$\n  pgp: PGP\n"
+    assert "sops-rules-overlap" in codes(edited(tmp_path, text, Wanted(KEY, "^prod/")))
+    put_encrypted(tmp_path / "prod/a.tfvars", age=1)
+    with pytest.raises(BadInput, match=r"would take prod/a\.tfvars"):
+        edited(tmp_path, text, Wanted(KEY, "^prod/"))
+
+
+def test_files_that_a_narrower_rule_keeps_are_named(tmp_path):
+    put_encrypted(tmp_path / "prod/db/a.yaml", age=1)
+    edit = edited(tmp_path, "creation_rules:\n- path_regex: ^prod/db/\n  age: AGE\n", Wanted(KEY, "^prod/"))
+    assert (codes(edit), edit.stale_files) == (["sops-rule-without-key"], [])
+    assert "prod/db/a.yaml" in edit.warnings[0].cause
+
+
+def test_stale_files_are_listed_even_if_the_configuration_is_right(tmp_path):
+    old = replace(KEY, version="old")
+    stale = put_encrypted(tmp_path / "apps/old.yaml", old)
+    put_encrypted(tmp_path / "apps/new.yaml", KEY)
+    put_encrypted(tmp_path / "team/old.yaml", old)
+    (tmp_path / "team/.sops.yaml").touch()
+    edit = edited(tmp_path, "creation_rules:\n- azure_keyvault: NEW\n")
+    assert (edit.changed, edit.diff, edit.warnings, edit.stale_files) == (False, [], [], [stale])
+
+
+def test_recipients_that_updatekeys_would_drop_and_broken_files_are_warned_of(tmp_path):
+    put_encrypted(tmp_path / "a.yaml", age=1)
+    put_encrypted(tmp_path / "b.yaml", KEY, body="<<<<<<< HEAD\n")
+    assert codes(edited(tmp_path, None))[-2:] == ["sops-file-unreadable", "sops-drops-recipients"]
+
+
+def test_port_443_which_sops_cannot_use_is_never_written_and_is_warned_of(tmp_path):
+    with_port = replace(KEY, vault_url=f"{KEY.vault_url}:443/")
+    assert str(KEY) in edited(tmp_path, None, Wanted(with_port)).after.decode()
+    assert codes(edited(tmp_path, f"creation_rules:\n- azure_keyvault: {with_port}\n")) == ["sops-url-with-port"]
+
+
+def test_a_name_that_sops_does_not_look_for_is_warned_of(tmp_path):
+    (tmp_path / ".sops.yml").write_text(filled("creation_rules:\n- azure_keyvault: NEW\n"))
+    assert codes(plan_edit(tmp_path / ".sops.yml", [Wanted(KEY)])) == ["sops-config-name"]

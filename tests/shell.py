@@ -8,6 +8,8 @@ import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tests import warm
+
 CLUSTER = ("--cluster", "civic-aks", "-g", "civic")
 ACCOUNT = ("--service-account", "argocd/aks-argocd")
 SOPS = (*CLUSTER, *ACCOUNT, "--identity", "argocd", "--vault", "civic-argocd", "--key", "sops-key")
@@ -43,6 +45,10 @@ class Result:
     def actions(self):
         return {change["kind"]: change["action"] for change in self.json["changes"]}
 
+    @property
+    def steps(self):
+        return {step["code"]: step["commands"] for step in self.json["next_steps"]}
+
     def commands(self, code):
         entries = self.json["problems"] + self.json["warnings"]
         return [line for entry in entries if entry["code"] == code for line in entry["commands"]]
@@ -73,14 +79,18 @@ class Shell:
         return subprocess.Popen(arguments, cwd=self.folder, env=self.environment, text=True, **streams | options)
 
     def run(self, *command, status=0):
-        process = self.start(*command)
-        try:
-            stdout, stderr = process.communicate()
-        finally:
-            process.kill()
-        assert "Traceback" not in stderr, stderr
-        assert status == process.returncode, stdout[-5000:] + stderr[-10000:]
-        return Result(process.returncode, stdout, stderr)
+        if command[0] == "provision" and command[1] in ("bootstrap", "import", "verify", "doctor"):
+            result = Result(*warm.run(list(map(str, command[1:])), self.folder, self.environment))
+        else:
+            process = self.start(*command)
+            try:
+                streams = process.communicate()
+            finally:
+                process.kill()
+            result = Result(process.returncode, *streams)
+        assert "Traceback" not in result.stderr, result.stderr
+        assert status in (None, result.status), result.stdout[-5000:] + result.stderr[-10000:]
+        return result
 
     def paste(self, line):
         return self.run(*shlex.split(line))

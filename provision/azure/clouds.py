@@ -13,5 +13,8 @@ class Cloud:
     def arm_scope(self) -> str:
         return f"https://{self.arm_host}/.default"
 
+    def vault_url(self, name: str) -> str:
+        return f"https://{name.lower()}.{self.vault_suffix}"
+
 
 PUBLIC = Cloud("management.azure.com", "login.microsoftonline.com", "vault.azure.net")

@@ -82,7 +82,7 @@ class Vaults:
             location=body["location"],
             tenant_id=properties["tenantId"],
             # Built, not read, so that a token can only go to the cloud's own hosts.
-            url=f"https://{vault_id.name.lower()}.{self._connection.sign_in.cloud.vault_suffix}",
+            url=self._connection.sign_in.cloud.vault_url(vault_id.name),
             sku=properties["sku"]["name"].lower(),
             rbac=bool(properties.get("enableRbacAuthorization")),
             policies=tuple(map(_policy, properties.get("accessPolicies") or ())),

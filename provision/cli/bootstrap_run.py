@@ -8,78 +8,126 @@ import click
 
 from provision.cli.code_only_run import run_code_only
 from provision.cli.connect import connect
+from provision.cli.next_steps import show_steps
 from provision.cli.options import Shared
 from provision.cli.report import Report
 from provision.cli.show_handover import hand_over, show_terraform_steps
-from provision.cli.show_next_steps import show_next_steps
+from provision.cli.show_outcome import operator_steps, show_outcome, wiring_steps
 from provision.cli.show_plan import change_document, show_plan
+from provision.cli.show_pods import show_pods
+from provision.cli.sops_config import edit_sops_config, plan_sops_edit, show_sops_edit, sops_steps
+from provision.gitops.sops import ConfigEdit
 from provision.handover.fit import match_imports
 from provision.handover.prepare import Handover, prepare
 from provision.model.estate import Estate
-from provision.model.problems import BadInput, Failure, Problem
+from provision.model.problems import BadInput, Failure, Problem, some_of
 from provision.model.spec import Spec, Target
-from provision.reconcile.bootstrap import Bootstrap, Reading
+from provision.reconcile.bootstrap import Bootstrap, Outcome, Reading
+from provision.reconcile.consumers import find_consumers
 from provision.reconcile.declared_names import take_declared_names
 from provision.reconcile.managed_by_code import conflicts_with_code, warnings_about_code
 from provision.reconcile.plan import Action, Change, Plan
-from provision.reconcile.select import select_targets
+from provision.reconcile.select import select_targets, wiring_of
 from provision.reconcile.site import Site
+from provision.reconcile.steps import WireAccount
 from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
 from provision.terraform.existing.sources import Sources
 
 
 class BootstrapRun:
-    def __init__(self, report: Report, shared: Shared, spec: Spec, *, yes: bool) -> None:
+    def __init__(self, report: Report, shared: Shared, spec: Spec, *, yes: bool, check: bool) -> None:
         self._report = report
         self._shared = shared
         self._spec = spec
         self._yes = yes
+        self._check = check
         self._destination = shared.destination(report.activity)
+        self._sops_edit: ConfigEdit | None = None
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
 
     def run(self) -> None:
         report = self._report
-        folder_problems = self._destination.problems()
-        report.problems += folder_problems
+        report.problems += self._destination.problems()
         site = connect(report, self._shared)
         report.epilogue = lambda: self._say_what_was_done([])
+        self._find_consumers(site)
         bootstrap, reading = self._read(site)
-        if reading.plan.writes and not folder_problems and not reading.plan.problems:
+        if reading.plan.writes and not report.problems and not reading.plan.problems:
             bootstrap, reading = self._heed_code(site, bootstrap, reading)
         report.epilogue = lambda: self._say_what_was_done(bootstrap.journal.done)
-        self._show(reading.plan)
-        if folder_problems:
-            raise BadInput
+        self._show_first_plan(site, reading)
         if self._spec.code_only:
             run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
-            return
-
-        # With nothing to write in Azure the files are known already, and may be nothing too.
-        preview = None if reading.plan.writes else self._prepare(reading.estate, reading.targets)
-        if self._shared.dry_run:
-            if preview:
-                hand_over(report, preview, self._destination, dry_run=True)
+        elif self._shared.dry_run:
+            if not reading.plan.writes:
+                hand_over(report, self._prepare(reading.estate, reading.targets), self._destination, dry_run=True)
             report.screen.heading("Dry run: nothing was changed.")
-            return
-        asked = (preview is None or bool(preview.files)) and self._ask()
-        if preview is None or asked:
-            report.screen.line()
-            with report.activity.working("Working"):
-                outcome = bootstrap.run(reading, self._approve_later_plan)
         else:
-            outcome = bootstrap.conclude(reading)
+            self._finish(site, bootstrap.journal.done, self._carry_out(bootstrap, reading))
+        if self._check:
+            self._report_drift(reading.plan)
 
+    def _carry_out(self, bootstrap: Bootstrap, reading: Reading) -> Outcome:
+        if reading.plan.writes:
+            self._ask()
+        else:
+            # With nothing to write in Azure the files are known already, and may be nothing too.
+            files = self._prepare(reading.estate, reading.targets).files
+            if not ((files or (self._sops_edit and self._sops_edit.changed)) and self._ask()):
+                return bootstrap.conclude(reading)
+        self._report.screen.line()
+        with self._report.activity.working("Working"):
+            return bootstrap.run(reading, self._approve_later_plan)
+
+    def _finish(self, site: Site, done: Sequence[Change], outcome: Outcome) -> None:
+        report, estate, finished = self._report, outcome.estate, outcome.finished
         report.problems += outcome.problems
-        if bootstrap.journal.done:
+        show_outcome(report, outcome)
+        if not finished:
+            return
+        if done:
             self._destination.planner.forget_failures()
-        if outcome.finished:
-            handover = self._prepare(outcome.estate, outcome.finished, bootstrap.journal.done)
-            hand_over(report, handover, self._destination, dry_run=False)
-            if not (bootstrap.journal.done or handover.files or report.problems):
-                report.screen.heading("Nothing to do: everything is in place.")
-            show_next_steps(report, self._spec, outcome, handover)
-            show_terraform_steps(report, handover, self._destination, outcome.estate)
+        handover = self._prepare(estate, finished, done)
+        hand_over(report, handover, self._destination, dry_run=False)
+        edit = None
+        if self._spec.sops_config and any(target.key for target in finished):
+            edit = edit_sops_config(report, self._spec.sops_config, outcome, site.azure.sign_in.cloud)
+        if not (done or handover.files or report.problems or (edit and edit.changed)):
+            report.screen.heading("Nothing to do: everything is in place.")
+        rewired = {change.step.account for change in done if isinstance(change.step, WireAccount)}
+        steps = wiring_steps(estate, finished, handover, rewired)
+        show_steps(report, [*steps, *sops_steps(estate, finished, edit), *operator_steps(self._spec, outcome)])
+        show_terraform_steps(report, handover, self._destination, estate)
+
+    def _find_consumers(self, site: Site) -> None:
+        self._spec, warnings = find_consumers(site, self._spec)
+        self._report.warn(warnings)
+        consumers = {workload.account: workload.consumer for workload in self._spec.workloads if workload.consumer}
+        self._destination = replace(self._destination, consumers=consumers)
+
+    def _show_first_plan(self, site: Site, reading: Reading) -> None:
+        """Raises if anything stands in the way, once all of it is known."""
+        report = self._report
+        if path := self._spec.sops_config:
+            try:
+                self._sops_edit = plan_sops_edit(path, reading.estate, reading.targets, site.azure.sign_in.cloud)
+            except BadInput as bad:
+                report.problems += bad.problems
+        self._show(reading.plan)
+        if report.problems:
+            raise BadInput
+        if self._sops_edit:
+            show_sops_edit(report, self._sops_edit)
+        show_pods(report, reading.estate, reading.targets)
+
+    def _report_drift(self, plan: Plan) -> None:
+        pending: list[object] = [change.subject for change in plan.changes if change.step]
+        pending += self._report.document["files"]
+        pending += [self._sops_edit.path] if self._sops_edit and self._sops_edit.changed else []
+        if pending:
+            cause = f"It would change {some_of(pending, 10, '; ')}."
+            self._report.problems.append(Problem("drift", "--check", cause, "Run it without --dry-run and --check."))
 
     def _read(self, site: Site) -> tuple[Bootstrap, Reading]:
         bootstrap = Bootstrap(site, self._spec, self._report.activity, self._shared.timeout)
@@ -135,11 +183,15 @@ class BootstrapRun:
         return True
 
     def _prepare(self, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()) -> Handover:
-        wiring = {
-            target.workload.account: identity for target in targets if (identity := estate.identity(target.identity))
-        }
         created = {change.subject for change in done if change.action is Action.CREATE}
-        return prepare(estate, select_targets(estate, targets), self._destination, wiring, created, new_accounts=True)
+        return prepare(
+            estate,
+            select_targets(estate, targets),
+            self._destination,
+            wiring_of(estate, targets),
+            created,
+            new_accounts=True,
+        )
 
     def _say_what_was_done(self, done: Sequence[Change]) -> None:
         report = self._report
@@ -147,7 +199,8 @@ class BootstrapRun:
         if report.problems:
             report.errors.line()
             if done:
-                report.errors.paragraph(f"Done so far, and kept: {'; '.join(change.subject for change in done)}.", 0)
+                subjects = some_of((change.subject for change in done), 20, "; ")
+                report.errors.paragraph(f"Done so far, and kept: {subjects}.", 0)
             elif any(problem.code in ("interrupted", "unreachable", "timeout") for problem in report.problems):
                 report.errors.line("No change to Azure or the cluster was confirmed.")
             else:

@@ -2,16 +2,17 @@
 
 from functools import partial
 
+from provision.cli.next_steps import NextStep, show_step, show_steps
 from provision.cli.report import Report
 from provision.cli.show_handover import hand_over, show_terraform_steps
-from provision.cli.show_next_steps import NextStep, pod_label_step, show_step
+from provision.cli.show_outcome import wiring_steps
 from provision.handover.destination import Destination
 from provision.handover.prepare import prepare
 from provision.model import commands
 from provision.model.objects import Principal
 from provision.reconcile.bootstrap import Reading
 from provision.reconcile.code_only import mark_new, project
-from provision.reconcile.select import select_targets
+from provision.reconcile.select import select_targets, wiring_of
 from provision.reconcile.steps import AddPolicy, CreateKey
 from provision.terraform.describe import describe
 
@@ -20,8 +21,7 @@ def run_code_only(report: Report, reading: Reading, destination: Destination, *,
     estate, targets, steps = reading.estate, reading.targets, list(reading.plan.writes)
     projected = project(estate, steps)
     live = describe(estate, select_targets(estate, targets), ())
-    # A manifest needs a client ID, and an identity has none before it exists.
-    wiring = {target.workload.account: identity for target in targets if (identity := estate.identity(target.identity))}
+    wiring = wiring_of(estate, targets)
     amend = partial(mark_new, live=live, projected=projected, planned=steps)
     handover = prepare(
         projected, select_targets(projected, targets), destination, wiring, new_accounts=True, amend=amend
@@ -50,8 +50,6 @@ def run_code_only(report: Report, reading: Reading, destination: Destination, *,
     show_terraform_steps(report, handover, destination, estate, creates=bool(steps))
     in_terraform = {placement.resource.name for placement in handover.placements}
     for name in (target.workload.account for target in targets):
-        if path := handover.in_git.get(name):
-            show_step(report, NextStep("account", f"Commit {path}: nothing else annotates {name}."))
-        elif str(name) not in in_terraform:
-            show_step(report, NextStep("account", f"After the apply, run this again for the manifest of {name}."))
-        show_step(report, pod_label_step(name))
+        if name not in handover.in_git and (str(name) not in in_terraform or name in destination.consumers):
+            show_step(report, NextStep("account", f"After the apply, run this again for the files of {name}."))
+    show_steps(report, wiring_steps(estate, targets, handover))

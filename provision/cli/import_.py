@@ -20,7 +20,7 @@ Examples:
     epilog=EXAMPLE,
     short_help="Write Terraform for every workload identity that a cluster uses.",
 )
-@options.cluster_options
+@options.cluster_options()
 @click.option("--namespace", "namespaces", multiple=True, metavar="NS", help="Only this namespace. Repeatable.")
 @click.option(
     "--identity-group",

@@ -53,10 +53,15 @@ def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 
-cluster_options = _all_of(
-    click.option("--cluster", required=True, metavar="NAME", help="The AKS cluster."),
-    click.option("-g", "--resource-group", required=True, metavar="GROUP", help="The cluster's resource group."),
-)
+
+def cluster_options(*, required: bool = True) -> Callable[[F], F]:
+    return _all_of(
+        click.option("--cluster", required=required, metavar="NAME", help="The AKS cluster."),
+        click.option(
+            "-g", "--resource-group", required=required, metavar="GROUP", help="The cluster's resource group."
+        ),
+    )
+
 
 connection_options = _all_of(
     click.option(

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from provision.cli.next_steps import NextStep, show_step
 from provision.cli.report import Report
-from provision.cli.show_next_steps import NextStep, show_step
 from provision.cli.terminal import Styled
 from provision.handover.destination import Destination
 from provision.handover.files import create_files, remove_partial_files
@@ -39,7 +39,7 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
     }
     report.problems += handover.problems
     if not dry_run:
-        for folder in {destination.terraform, *(path.parent for path in handover.in_git.values())}:
+        for folder in {destination.terraform, *(files[0].path.parent for files in handover.in_git.values())}:
             remove_partial_files(folder)
         create_files(handover.files, written)
 

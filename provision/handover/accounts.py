@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from provision.gitops.account_file import account_file, account_path
+from provision.gitops.account_file import account_file, path_for
+from provision.gitops.consumer_files import consumer_files
+from provision.gitops.git_file import GitFile
 from provision.handover.destination import Destination
 from provision.model.estate import Estate
 from provision.model.ids import AccountName
@@ -19,8 +21,8 @@ from provision.terraform.root import RootModule
 
 @dataclass
 class InGit:
-    # Each account's file, new or not.
-    paths: dict[AccountName, Path] = field(default_factory=dict)
+    # Each account's files, new or not.
+    files: dict[AccountName, list[GitFile]] = field(default_factory=dict)
     new_files: dict[Path, str] = field(default_factory=dict)
     warnings: list[Problem] = field(default_factory=list)
 
@@ -55,7 +57,7 @@ def without_provider(
 
 
 def second_owners(accounts: Iterable[Account], binding: Binding) -> Iterator[Problem]:
-    in_terraform = {placement.resource.name for placement in binding.placements if placement.resource.type == ACCOUNT}
+    in_terraform = _accounts_in(binding)
     for account in accounts:
         if str(account.name) in in_terraform and (account.manager or "app.kubernetes.io/instance" in account.labels):
             other = f"so does {account.manager}" if account.manager else "it has the label by which Argo CD tracks"
@@ -64,21 +66,35 @@ def second_owners(accounts: Iterable[Account], binding: Binding) -> Iterator[Pro
 
 
 def keep_in_git(
-    wiring: Mapping[AccountName, Identity], binding: Binding, estate: Estate, folder: Path, *, new_accounts: bool
+    wiring: Mapping[AccountName, Identity],
+    binding: Binding,
+    estate: Estate,
+    destination: Destination,
+    *,
+    new_accounts: bool,
 ) -> InGit:
-    """Only for those that are left out. One that is withheld is still meant for Terraform."""
+    """Without a preset, only for those that are left out. One that is withheld is still meant for Terraform."""
     left_out = {entry.name for entry in binding.left_out if entry.kind == KINDS[ACCOUNT]}
-    in_git = InGit()
+    placed = _accounts_in(binding)
+    in_git, folder = InGit(), destination.gitops
     for name, identity in wiring.items():
-        if str(name) not in left_out:
-            continue
-        path = in_git.paths[name] = folder / account_path(name, estate.account(name))
-        if not path.exists():
-            in_git.new_files[path] = account_file(name, estate.account(name), identity, new=new_accounts)
-        elif identity.client_id.encode() not in path.read_bytes():
-            cause = f"It does not name the client ID of identity {identity.id.name}."
-            in_git.warnings.append(Problem("stale", str(path), cause, f"Set the annotation to {identity.client_id}."))
+        account = estate.account(name)
+        if consumer := destination.consumers.get(name):
+            in_git.files[name] = consumer_files(folder, consumer, account, identity, in_terraform=str(name) in placed)
+        elif str(name) in left_out:
+            in_git.files[name] = [account_file(folder, name, account, identity, new=new_accounts)]
+        for file in in_git.files.get(name, ()):
+            if not file.path.exists():
+                in_git.new_files[file.path] = file.text
+            elif identity.client_id in file.text and identity.client_id.encode() not in file.path.read_bytes():
+                cause = f"It does not name the client ID of identity {identity.id.name}."
+                next_step = f"Set the annotation to {identity.client_id}."
+                in_git.warnings.append(Problem("stale", str(file.path), cause, next_step))
     return in_git
+
+
+def _accounts_in(binding: Binding) -> set[str]:
+    return {placement.resource.name for placement in binding.placements if placement.resource.type == ACCOUNT}
 
 
 def _why_not_terraform(account: Account, destination: Destination) -> str | None:
@@ -86,6 +102,8 @@ def _why_not_terraform(account: Account, destination: Destination) -> str | None
         return "--account-owner is gitops" if destination.account_owner == "gitops" else None
     if account.manager:
         return f"{account.manager} owns it"
-    if (destination.gitops / account_path(account.name, account)).exists():
+    if consumer := destination.consumers.get(account.name):
+        return f"it goes with {consumer.preset.title}, in git"
+    if path_for(destination.gitops, account.name).exists():
         return "it has a manifest in git"
     return None

@@ -1,9 +1,12 @@
 """Where the files go, and whether they can."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from provision.handover.files import check_writable
+from provision.model.ids import AccountName
+from provision.model.presets import Consumer
 from provision.model.problems import BadInput, Problem
 from provision.terraform.dialects import OLDEST, Dialect, choose_dialect
 from provision.terraform.existing.planner import Planner
@@ -20,6 +23,7 @@ class Destination:
     reference: tuple[str, ...] = ()
     kube_context: str | None = None
     azurerm_version: str | None = None
+    consumers: Mapping[AccountName, Consumer] = field(default_factory=dict)
 
     def problems(self) -> list[Problem]:
         """Everything about the folders that can be known before the first write."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from provision.gitops.git_file import GitFile
 from provision.handover.accounts import keep_in_git, second_owners, with_owners, without_provider
 from provision.handover.destination import Destination
 from provision.handover.exclusions import apply_exclusions
@@ -33,8 +34,8 @@ class Handover:
     declared: Mapping[ResourceId, str]
     files: dict[Path, str]
     placements: list[Placement]
-    # Each account that is kept in git, and its file there, new or not.
-    in_git: dict[AccountName, Path]
+    # Each account that is kept in git, and its files there, new or not.
+    in_git: dict[AccountName, list[GitFile]]
     left_out: list[LeftOut]
     problems: list[Problem]
     warnings: list[Problem]
@@ -78,7 +79,7 @@ def prepare(
     if any(placement.resource.type == KEY and placement.new for placement in binding.placements):
         warnings += purge_warnings(root)
 
-    in_git = keep_in_git(wiring, binding, estate, destination.gitops, new_accounts=new_accounts)
+    in_git = keep_in_git(wiring, binding, estate, destination, new_accounts=new_accounts)
     files = {destination.terraform / name: text for name, text in binding.files.items()} | in_git.new_files
     warnings += [*binding.warnings, *second_owners(accounts, binding), *in_git.warnings]
     placed = {placement.resource.id for placement in binding.placements}
@@ -86,7 +87,7 @@ def prepare(
     declared = {parent: offer.address for parent, offer in claims.offers.items() if offer.values is None}
     left_out = excluded + binding.left_out
     return Handover(
-        root, selection, declared, files, binding.placements, in_git.paths, left_out, binding.problems, warnings
+        root, selection, declared, files, binding.placements, in_git.files, left_out, binding.problems, warnings
     )
 
 

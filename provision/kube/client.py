@@ -1,10 +1,10 @@
-"""ServiceAccounts and namespaces, as raw JSON: the client's typed API takes half a second to import."""
+"""ServiceAccounts, namespaces and pods, as raw JSON: the client's typed API takes half a second to import."""
 
 import json
 import os
 import ssl
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import urllib3
@@ -12,10 +12,14 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 
 from provision.kube.kubeconfig import Endpoint
+from provision.kube.pods import api_of, pod_from
 from provision.model.estate import ClusterRight
 from provision.model.ids import AccountName
 from provision.model.objects import Absent, Account, Unreadable
+from provision.model.pods import Pod
 from provision.model.refusal import Refusal
+
+T = TypeVar("T")
 
 _PAGE_SIZE = 500
 _TIMEOUTS = (10, 60)
@@ -54,15 +58,11 @@ class Kube:
 
     def accounts(self, namespace: str | None) -> tuple[Account, ...] | Unreadable:
         """Of every namespace, without one."""
-        path = _accounts_in(namespace) if namespace else "/api/v1/serviceaccounts"
-        found: list[Account] = []
-        query = {"limit": _PAGE_SIZE}
-        while isinstance(page := self._read(f"{path}?{urlencode(query)}"), dict):
-            found += map(_account, page.get("items") or ())
-            if not page["metadata"].get("continue"):
-                break
-            query["continue"] = page["metadata"]["continue"]
-        return page if isinstance(page, Unreadable) else tuple(found)
+        return self._list("/api/v1", "serviceaccount", namespace, _account)
+
+    def pods(self, kind: str, namespace: str | None, **selectors: str) -> tuple[Pod, ...] | Unreadable:
+        """The running pods, or the templates of one of the other POD_KINDS."""
+        return self._list(api_of(kind), kind, namespace, lambda body: pod_from(kind, body), **selectors)
 
     def namespace_phase(self, namespace: str) -> str | Absent | Unreadable:
         body = self._read(f"/api/v1/namespaces/{namespace}")
@@ -90,6 +90,19 @@ class Kube:
         """Refused with 409 if the account changed since it was read."""
         patch = {"metadata": {"resourceVersion": account.resource_version, "annotations": dict(annotations)}}
         self._write("PATCH", f"{_accounts_in(account.name.namespace)}/{account.name.name}", patch)
+
+    def _list(
+        self, api: str, kind: str, namespace: str | None, convert: Callable[[Any], T | None], **selectors: str
+    ) -> tuple[T, ...] | Unreadable:
+        path = f"{api}/namespaces/{namespace}/{kind}s" if namespace else f"{api}/{kind}s"
+        found: list[T] = []
+        query = {"limit": _PAGE_SIZE, **selectors}
+        while isinstance(page := self._read(f"{path}?{urlencode(query)}"), dict):
+            found += filter(None, map(convert, page.get("items") or ()))
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+        return page if isinstance(page, Unreadable) else tuple(found)
 
     def _read(self, path: str) -> dict[str, Any] | Absent | Unreadable:
         try:

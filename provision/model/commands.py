@@ -38,5 +38,11 @@ def on_cluster(verb: str, cluster: ResourceId, *flags: str) -> str:
     return command("az", "aks", verb, *_locate(cluster), *flags)
 
 
+def configure_extension(cluster: ResourceId, name: str, settings: Iterable[str]) -> str:
+    place = ("--subscription", cluster.subscription, "--resource-group", cluster.group, "--cluster-name", cluster.name)
+    extension = ("--cluster-type", "managedClusters", "--name", name)
+    return command("az", "k8s-extension", "update", *place, *extension, "--config", *settings)
+
+
 def _locate(resource: ResourceId) -> tuple[str, ...]:
     return "--subscription", resource.subscription, "--resource-group", resource.group, "--name", resource.name

@@ -23,6 +23,7 @@ from provision.model.objects import (
     Unreadable,
     Vault,
 )
+from provision.model.pods import Pod, Runner, runners
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,14 @@ class Estate:
     cluster: Cluster
     read_at: datetime
     api_server: ApiServer | None = None
+    kube_context: str | None = None
     accounts: Mapping[AccountName, Account | Absent | Unreadable] = field(default_factory=dict)
     # Those whose accounts the caller may not list; None stands for all of them at once.
     unlisted_namespaces: frozenset[str | None] = frozenset()
     # A namespace's phase: "Active" or "Terminating".
     namespaces: Mapping[str, str | Absent | Unreadable] = field(default_factory=dict)
+    # By kind and namespace, None standing for all.
+    pods: Mapping[tuple[str, str | None], tuple[Pod, ...] | Unreadable] = field(default_factory=dict)
     identities: Mapping[ResourceId, Identity | Absent | Unreadable] = field(default_factory=dict)
     # By identity.
     credentials: Mapping[ResourceId, tuple[Credential, ...] | Absent | Unreadable] = field(default_factory=dict)
@@ -91,6 +95,15 @@ class Estate:
     def account(self, name: AccountName) -> Account | None:
         seen = self.accounts.get(name)
         return seen if isinstance(seen, Account) else None
+
+    def runners_in(self, namespace: str) -> list[Runner]:
+        return self._runners.get(namespace, [])
+
+    def runners_of(self, account: AccountName) -> list[Runner]:
+        return [runner for runner in self.runners_in(account.namespace) if runner.account == account]
+
+    def knows_pods_in(self, namespace: str) -> bool:
+        return any(isinstance(self.pods.get(("pod", place)), tuple) for place in (namespace, None))
 
     def credentials_of(self, identity_id: ResourceId) -> tuple[Credential, ...]:
         seen = self.credentials.get(identity_id)
@@ -139,6 +152,14 @@ class Estate:
     @cached_property
     def workload_principals(self) -> frozenset[str]:
         return frozenset(identity.principal_id.lower() for identity in self._by_client_id.values())
+
+    @cached_property
+    def _runners(self) -> dict[str, list[Runner]]:
+        listed = (pod for seen in self.pods.values() if isinstance(seen, tuple) for pod in seen)
+        by_namespace: dict[str, list[Runner]] = {}
+        for runner in runners({(pod.kind, pod.account.namespace, pod.name): pod for pod in listed}.values()):
+            by_namespace.setdefault(runner.account.namespace, []).append(runner)
+        return by_namespace
 
     @cached_property
     def _by_client_id(self) -> dict[str, Identity]:

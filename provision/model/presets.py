@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from provision.model.ids import AccountName
+from provision.model.pods import Pod
 
 
 @dataclass(frozen=True)
@@ -30,3 +31,27 @@ FLUX = Preset(
     ("fieldSelector", "metadata.name=kustomize-controller"),
 )
 PRESETS = {preset.name: preset for preset in (ARGOCD, FLUX)}
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """A preset as it is installed. `deployment` is None where there is none yet, or the cluster was not read."""
+
+    preset: Preset
+    account: AccountName
+    deployment: Pod | None = None
+
+    @property
+    def deployment_name(self) -> str:
+        return self.deployment.name if self.deployment else self.preset.usual_deployment
+
+    @property
+    def per_object(self) -> bool:
+        """Flux can decrypt as an account that a Kustomization names, and that no pod runs as."""
+        controllers = self.deployment.account if self.deployment else None
+        return self.preset is FLUX and self.account != controllers and self.account.name != FLUX.usual_account.name
+
+    @property
+    def from_manifests(self) -> bool:
+        """Installed, and not by Helm."""
+        return bool(self.deployment and self.deployment.outer_labels.get("app.kubernetes.io/managed-by") != "Helm")

@@ -26,6 +26,11 @@ class BadInput(Failure):
     """The call or an input file is wrong."""
 
 
+def some_of(names: Iterable[object], most: int = 3, separator: str = ", ") -> str:
+    listed = list(map(str, names))
+    return separator.join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
 def near_names(name: str, known: Iterable[str]) -> list[str]:
     """The known names that someone who typed `name` may have meant, best first."""
     spellings = {candidate.lower(): candidate for candidate in known}

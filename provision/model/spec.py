@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from provision.model import names
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import RoleDefinition
-from provision.model.presets import Preset
+from provision.model.presets import Consumer, Preset
 
 ME = "me"
 
@@ -34,6 +35,7 @@ class Workload:
     preset: Preset | None = None
     # With a preset and no account named, `account` is the usual one until the live Deployment has been asked.
     account_is_guess: bool = False
+    consumer: Consumer | None = None
     sops_path_regex: str | None = None
 
     @property
@@ -51,6 +53,8 @@ class Spec:
     recover: bool = False
     defer_grants: bool = False
     code_only: bool = False
+    account_owner: str | None = None
+    sops_config: Path | None = None
 
 
 @dataclass(frozen=True)

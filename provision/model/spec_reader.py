@@ -9,10 +9,10 @@ from typing import TypeVar
 from provision.model import ids, names
 from provision.model.ids import AccountName, ResourceId, is_guid
 from provision.model.objects import OPERATOR_TAG
+from provision.model.place import FLAGS, Place
 from provision.model.presets import PRESETS
 from provision.model.problems import BadInput, Problem
 from provision.model.spec import ME, RoleRequest, Workload
-from provision.model.spec_file_place import FLAGS, Place
 
 # Vaults and keys take 15 tags, and a new vault needs one for its operator.
 MAX_TAGS = 14
@@ -30,9 +30,12 @@ class SpecReader:
         self._problems: dict[Problem, int] = {}
         self._place = FLAGS
 
+    def problems(self) -> list[Problem]:
+        return sorted(self._problems, key=self._problems.__getitem__)
+
     def finish(self) -> None:
         if self._problems:
-            raise BadInput(*sorted(self._problems, key=self._problems.__getitem__))
+            raise BadInput(*self.problems())
 
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:

@@ -1,13 +1,13 @@
 """The course of a bootstrap: plan, ask, apply, read again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from provision.model import access, commands
 from provision.model.access import Answer, may
 from provision.model.estate import Estate
-from provision.model.ids import ResourceId
+from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Key, Principal, Vault
 from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
@@ -16,7 +16,7 @@ from provision.model.spec import Spec, Target
 from provision.reconcile.apply import Journal, apply
 from provision.reconcile.explain import explain
 from provision.reconcile.observe import observe, observe_rights
-from provision.reconcile.parallel import each
+from provision.reconcile.parallel import each, in_background
 from provision.reconcile.plan import Action, Change, Plan, make_plan
 from provision.reconcile.resolve import resolve
 from provision.reconcile.site import Site
@@ -39,8 +39,14 @@ class Reading:
 @dataclass(frozen=True)
 class Outcome:
     estate: Estate
-    finished: tuple[Target, ...]
+    targets: tuple[Target, ...]
+    # Each with the subjects of what it still lacks.
+    unfinished: Mapping[AccountName, list[str]]
     problems: tuple[Problem, ...]
+
+    @property
+    def finished(self) -> tuple[Target, ...]:
+        return tuple(target for target in self.targets if target.workload.account not in self.unfinished)
 
 
 class Bootstrap:
@@ -54,14 +60,16 @@ class Bootstrap:
     def read(self) -> Reading:
         """Looks up the spec's names and plans. Changes nothing."""
         survey = Survey(self._site)
+        pods = in_background(partial(self._read_pods, Survey(self._site)))
         resolved = each(partial(resolve, survey), self._spec.workloads)
         reading = self._plan(survey, tuple(target for target, _ in resolved))
+        reading = replace(reading, estate=replace(reading.estate, pods=pods.result().pods))
         problems = (*self._site.problems, *(problem for _, found in resolved for problem in found))
         return replace(reading, plan=replace(reading.plan, problems=(*problems, *reading.plan.problems)))
 
     def run(self, reading: Reading, approve: Callable[[Plan], None]) -> Outcome:
         """Carries out an approved plan. `approve` is shown any later plan that holds more, and raises to refuse it."""
-        approved = set(reading.plan.writes)
+        approved, pods = set(reading.plan.writes), reading.estate.pods
         waiter = Waiter(self._timeout, self._progress)
         for rounds_left in reversed(range(_MAX_ROUNDS)):
             recoveries = reading.plan.recoveries
@@ -75,11 +83,17 @@ class Bootstrap:
                 approve(reading.plan)
                 approved |= set(reading.plan.writes)
                 waiter = Waiter(self._timeout, self._progress)
-        return self._conclude(self._read_again(reading.targets, waiter), waiter)
+        reading = self._read_again(reading.targets, waiter)
+        return self._conclude(replace(reading, estate=replace(reading.estate, pods=pods)), waiter)
 
     def conclude(self, reading: Reading) -> Outcome:
         """For a fresh reading whose plan has nothing to write."""
         return self._conclude(reading, Waiter(self._timeout, self._progress))
+
+    def _read_pods(self, survey: Survey) -> Estate:
+        """They only inform the advice, so they are read once."""
+        each(survey.pods_in, {workload.account.namespace for workload in self._spec.workloads})
+        return survey.estate()
 
     def _plan(self, survey: Survey, targets: tuple[Target, ...]) -> Reading:
         observe(survey, self._spec, targets)
@@ -119,7 +133,10 @@ class Bootstrap:
         if plan.deferred:
             problems.append(_leave_to_administrator(plan.deferred, estate))
 
-        held_back = {account for change in unfinished for account in change.workloads}
+        held_back: dict[AccountName, list[str]] = {}
+        for change in unfinished:
+            for account in sorted(change.workloads):
+                held_back.setdefault(account, []).append(change.subject)
         finished = tuple(target for target in reading.targets if target.workload.account not in held_back)
         keys = dict(estate.keys)
         for key_id in dict.fromkeys(target.key for target in finished if target.key):
@@ -131,7 +148,7 @@ class Bootstrap:
                     problems += failure.problems
                 except Refusal as refusal:
                     problems.append(explain(f"key {key_id.name}", refusal))
-        return Outcome(replace(estate, keys=keys), finished, tuple(problems))
+        return Outcome(replace(estate, keys=keys), reading.targets, held_back, tuple(problems))
 
     def _will_open(self, estate: Estate, vault: Vault, key: Key) -> bool:
         """Whether the key is closed to the caller only because a grant or a DNS name is still on its way."""

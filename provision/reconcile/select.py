@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from provision.model import access
 from provision.model.estate import Estate
+from provision.model.ids import AccountName
 from provision.model.objects import Identity, RoleAssignment
 from provision.model.selection import Selection, VaultPolicy
 from provision.model.spec import Target
@@ -29,6 +30,11 @@ def select_targets(estate: Estate, targets: Iterable[Target]) -> Selection:
             for policy in () if vault.rbac else vault.policies_of(identity.principal_id)[:1]:
                 selection.policies.add(VaultPolicy(vault.id, identity.id, policy))
     return selection
+
+
+def wiring_of(estate: Estate, targets: Iterable[Target]) -> dict[AccountName, Identity]:
+    """Without those whose identity does not exist: it has no client ID yet."""
+    return {target.workload.account: identity for target in targets if (identity := estate.identity(target.identity))}
 
 
 def _assignments(estate: Estate, target: Target, identity: Identity) -> list[RoleAssignment]:

@@ -24,6 +24,7 @@ class Site:
     cluster: Cluster
     kube: "Kube | None" = None
     api_server: ApiServer | None = None
+    kube_context: str | None = None
     # Why the cluster could not be reached; told along with whatever else is wrong.
     problems: tuple[Problem, ...] = ()
 
@@ -37,7 +38,7 @@ def open_site(azure: Azure, caller: Caller, cluster_id: ResourceId, *, connect: 
     if not connect:
         return Site(azure, caller, cluster)
     try:
-        return Site(azure, caller, cluster, *_connect(azure, caller, cluster, kube_context))
+        return Site(azure, caller, cluster, *_connect(azure, caller, cluster, kube_context), kube_context)
     except Refusal as refusal:
         return Site(azure, caller, cluster, problems=(explain(f"cluster {cluster.id.name}", refusal),))
     except _NoWayIn as error:

@@ -20,7 +20,8 @@ from provision.model.objects import (
     Unreadable,
     Vault,
 )
-from provision.reconcile.parallel import together
+from provision.model.pods import POD_KINDS
+from provision.reconcile.parallel import each, together
 from provision.reconcile.site import Site
 
 T = TypeVar("T")
@@ -41,9 +42,11 @@ class Survey:
             cluster=self.site.cluster,
             read_at=datetime.now(UTC),
             api_server=self.site.api_server,
+            kube_context=self.site.kube_context,
             accounts=dict(tables["accounts"]),
             unlisted_namespaces=self._refused("account lists"),
             namespaces=dict(tables["namespaces"]),
+            pods=dict(tables["pods"]),
             identities=dict(tables["identities"]),
             credentials=dict(tables["credentials"]),
             vaults=dict(tables["vaults"]),
@@ -72,6 +75,11 @@ class Survey:
     def namespace(self, name: str) -> None:
         if kube := self.site.kube:
             self._once("namespaces", name, lambda: kube.namespace_phase(name))
+
+    def pods_in(self, namespace: str | None) -> None:
+        """With the templates of their controllers. Of every namespace, without one."""
+        if kube := self.site.kube:
+            each(lambda kind: self._once("pods", (kind, namespace), lambda: kube.pods(kind, namespace)), POD_KINDS)
 
     def cluster_right(self, right: ClusterRight) -> None:
         if kube := self.site.kube:

@@ -110,6 +110,11 @@ def render_inline(value: object) -> str:
     raise TypeError(f"{value!r} has no one-line form in HCL")
 
 
+def render_lines(value: object) -> list[str]:
+    """The value as it stands in a block, on as many lines as that takes."""
+    return _value(value)
+
+
 def render_block(block: Block) -> list[str]:
     head = " ".join([block.type, *map(render_inline, block.labels)])
     body = list(_body(block.body))

@@ -11,7 +11,9 @@ def test_kubernetes_reads_back_exactly_what_was_there(empty, shell):
     name = AccountName("no", "y")
     annotations = {f"text-{number}": awkward_text(generator) for number in range(300)} | {"on": "1e3", "1": "~"}
     identity = Identity(ResourceId.parse("/"), "", "12345678-0000-0000-0000-000000000000", "", "00000000")
-    (shell.folder / "account.yaml").write_text(account_file(name, Account(name, annotations), identity))
+    (shell.folder / "account.yaml").write_text(
+        account_file(shell.folder, name, Account(name, annotations), identity).text
+    )
     empty.kube.add_namespace("no")
 
     shell.run("kubectl", "create", "-f", "account.yaml")

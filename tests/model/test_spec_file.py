@@ -210,6 +210,6 @@ def test_the_manual_states_the_limits():
 
 
 def test_flags_do_not_pay_for_the_yaml_parser():
-    code = "import sys, provision.model.spec_file_checks; sys.exit('ruamel.yaml' in sys.modules)"
+    code = "import sys, provision.model.spec_checks; sys.exit('ruamel.yaml' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from provision.model.place import FLAGS
 from provision.model.problems import BadInput
+from provision.model.spec_checks import check_operators, check_sops
 from provision.model.spec_file import read_spec_file
 from provision.model.spec_file.document import MAX_BYTES
-from provision.model.spec_file_checks import check_operators, check_sops
-from provision.model.spec_file_place import FLAGS
 from provision.model.spec_reader import SpecReader
 
 HEAD = "cluster: {name: civic-aks, resource_group: civic}\n"
@@ -117,8 +117,6 @@ MISTAKES = [
     (fleet("vault: abc, location: aa", "vault: abc, location: bb"), 4, "vault abc: `location`"),
     (fleet("identity: one, location: aa", f"identity: {IDENTITY}, location: bb"), 4, "identity one: `location`"),
     (fleet(f"vault: {GROUPS}/a/{VAULT}", f"vault: {GROUPS}/b/{VAULT}"), 4, "`vault` here contradicts line 3"),
-    (fleet("vault: abc, tags: {t: a}", "vault: abc, tags: {T: b}"), 4, "'b' here and 'a' on line 3"),
-    (fleet(f"vault: abc, {tags('a', 8)}", f"vault: abc, {tags('b', 7)}"), 4, "15 tags between them"),
     (fleet(*["identity: one"] * 21), 23, "21 workloads use it"),
     (fleet("identity: one, credential: abc", "identity: One, credential: ABC"), 4, "line 3 has this name"),
     (fleet("", top="#" * MAX_BYTES), None, "larger than 1,048,576 bytes"),

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from provision.model import names
+from provision.model.place import FLAGS
 from provision.model.spec import Workload
+from provision.model.spec_checks import check_operators, check_sops
 from provision.model.spec_file.document import folder_of, load
 from provision.model.spec_file.shape import Shape, Value
 from provision.model.spec_file.sharing import share
-from provision.model.spec_file_checks import check_operators, check_sops
-from provision.model.spec_file_place import FLAGS
 from provision.model.spec_reader import SpecReader
 
 

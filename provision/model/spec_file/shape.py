@@ -7,10 +7,10 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from provision.model.place import Place
 from provision.model.spec_file.fields import CLUSTER, EXTENSION, TOP, Field
 from provision.model.spec_file.hints import hint
 from provision.model.spec_file.scalars import Misfit, refuse_yaml_tag, setting_of, switch_of, text_of, wrong_type
-from provision.model.spec_file_place import Place
 from provision.model.spec_reader import SpecReader
 from provision.model.yaml_nodes import entries, is_merge, is_null, line_of
 

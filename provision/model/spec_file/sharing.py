@@ -6,10 +6,10 @@ from typing import Any
 
 from provision.model.ids import ResourceId
 from provision.model.names import default_identity_name
+from provision.model.place import Place
 from provision.model.spec import Workload
-from provision.model.spec_file_checks import vault_name
-from provision.model.spec_file_place import Place
-from provision.model.spec_reader import MAX_TAGS, NO_ACCOUNT, SpecReader
+from provision.model.spec_checks import vault_name
+from provision.model.spec_reader import NO_ACCOUNT, SpecReader
 
 # Azure's limit on an identity's federated credentials.
 MAX_WORKLOADS_PER_IDENTITY = 20
@@ -27,7 +27,7 @@ class _Entry:
 def share(
     read: SpecReader, workloads: Sequence[Workload], places: Sequence[Place], subscription: str | None, group: str
 ) -> tuple[Workload, ...]:
-    """The workloads, each with what any of them states about its identity and vault. Tags are only checked."""
+    """The workloads, each with what any of them states about its identity and vault."""
     entries = [_Entry(workload, place) for workload, place in zip(workloads, places, strict=True)]
     distinct = _distinct_accounts(read, entries)
     for users in _groups(distinct, lambda entry: _identity_key(entry, subscription, group)):
@@ -112,17 +112,6 @@ def _check_identity(read: SpecReader, subject: str, users: Sequence[_Entry]) -> 
 def _agree(read: SpecReader, subject: str, users: Sequence[_Entry], settings: dict[str, str]) -> None:
     for key, field in settings.items():
         _spread(read, subject, users, [user for user in users if key in user.place.parts], key, field)
-    tags: dict[str, tuple[str, Place]] = {}
-    for user in users:
-        for name, value in user.workload.tags.items():
-            place = user.place["tags"][name]
-            first_value, first_place = tags.setdefault(name.lower(), (value, place))
-            if value != first_value:
-                cause = f"Its tag {name!r} is {value!r} here and {first_value!r} on line {first_place.line}."
-                read.reject(subject, cause, "It is shared: give the tag one value, or state it once.", place)
-    if len(tags) > MAX_TAGS >= max(len(user.workload.tags) for user in users):
-        cause = f"Its workloads give it {len(tags)} tags between them."
-        read.reject(subject, cause, f"Use at most {MAX_TAGS}.", list(tags.values())[MAX_TAGS][1])
 
 
 def _spread(

@@ -1,16 +1,14 @@
 """Whether somebody else, such as a pipeline, could plan what was written. Pure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from provision.model import access, commands
 from provision.model.access import Answer, Operation, may
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Principal
-from provision.model.problems import Problem
+from provision.model.problems import Problem, some_of
 from provision.model.selection import Selection
-
-_MOST_NAMES = 3
 
 
 def check_operator(estate: Estate, selection: Selection, object_id: str) -> Problem | None:
@@ -38,7 +36,7 @@ def check_operator(estate: Estate, selection: Selection, object_id: str) -> Prob
     code, cause = ("cannot-plan", "It could not plan this Terraform:")
     if not certain:
         code, cause = ("may-not-plan", "Unless one of its groups has the access, it could not plan this Terraform:")
-    cause += f" it has no grant of its own to read {_some(lacking)}."
+    cause += f" it has no grant of its own to read {some_of(lacking)}."
     return Problem(code, f"operator {object_id}", cause, "Have an administrator run:", tuple(grants))
 
 
@@ -55,9 +53,3 @@ def _reads(selection: Selection) -> Iterator[tuple[str, Operation, ResourceId]]:
             yield f"key {key.parent.name}/{key.name}", operation, key
     for assignment in sorted(selection.assignments):
         yield f"the roles on {assignment.parent.name}", access.READ_ROLES, assignment.parent
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = len(listed) - _MOST_NAMES
-    return ", ".join(listed[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

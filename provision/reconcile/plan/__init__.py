@@ -1,13 +1,13 @@
 """Compares a spec with an estate and says what has to be written. Pure: it asks nobody."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from provision.model.estate import Estate
 from provision.model.spec import Spec, Target
 from provision.reconcile.explain import cluster_switches
 from provision.reconcile.plan.account import plan_account
 from provision.reconcile.plan.changes import Action, Change, Draft, Plan
-from provision.reconcile.plan.grants import plan_key_grant, plan_operators, plan_roles
+from provision.reconcile.plan.grants import plan_key_grant, plan_operators, plan_roles, warn_of_shared_policies
 from provision.reconcile.plan.identity import plan_credential, plan_identity
 from provision.reconcile.plan.rights import check_rights
 from provision.reconcile.plan.vault import plan_key, plan_vault
@@ -15,8 +15,8 @@ from provision.reconcile.plan.vault import plan_key, plan_vault
 __all__ = ["Action", "Change", "Plan", "make_plan"]
 
 
-def make_plan(spec: Spec, targets: Iterable[Target], estate: Estate) -> Plan:
-    draft = Draft(spec, estate)
+def make_plan(spec: Spec, targets: Sequence[Target], estate: Estate) -> Plan:
+    draft = Draft(spec, targets, estate)
     for problem in cluster_switches(estate.cluster):
         draft.refuse(problem)
     for target in targets:
@@ -30,6 +30,7 @@ def make_plan(spec: Spec, targets: Iterable[Target], estate: Estate) -> Plan:
             plan_roles(draft)
             plan_credential(draft)
         plan_account(draft)
+    warn_of_shared_policies(draft, targets)
     if not spec.code_only:
         check_rights(draft)
     return draft.finish()

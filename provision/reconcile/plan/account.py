@@ -11,6 +11,7 @@ _KIND = "service account"
 def plan_account(draft: Draft) -> None:
     estate, name = draft.estate, draft.target.workload.account
     identity = estate.identity(draft.target.identity)
+    consumer = draft.target.workload.consumer
     wiring = {
         "client ID": identity.client_id if identity else f"that of identity {draft.target.identity.name}",
         "tenant ID": identity.tenant_id if identity else estate.caller.tenant_id,
@@ -21,6 +22,9 @@ def plan_account(draft: Draft) -> None:
             next_step = "Pass --no-cluster to get a manifest instead, or ask a cluster administrator to run:"
             grant = cluster_access_command(estate.caller, name)
             draft.conflict(name, _KIND, str(name), "unreadable", cause, next_step, grant)
+        case Absent() if consumer and not consumer.per_object and draft.spec.account_owner != "terraform":
+            note = f"missing, and left for {consumer.preset.title} to bring: an installer may refuse one that exists"
+            draft.add(name, Change(Action.UNCHANGED, _KIND, str(name), note=note))
         case Absent():
             _plan_namespace(draft, name.namespace)
             step = WireAccount(name, draft.target.identity, exists=False)

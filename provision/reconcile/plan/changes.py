@@ -10,6 +10,7 @@ from provision.model.objects import Unreadable
 from provision.model.problems import Problem
 from provision.model.spec import Spec, Target
 from provision.reconcile.explain import unreadable
+from provision.reconcile.plan.tags import agreed_tags
 from provision.reconcile.steps import RecoverKey, RecoverVault, Step, Tags
 
 
@@ -68,16 +69,20 @@ class Draft:
 
     target: Target
 
-    def __init__(self, spec: Spec, estate: Estate) -> None:
+    def __init__(self, spec: Spec, targets: Iterable[Target], estate: Estate) -> None:
+        self._tags = agreed_tags(targets)
         self.spec = spec
         self.estate = estate
         self.changes: dict[Hashable, Change] = {}
         self._problems: dict[Problem, None] = {}
         self._warnings: dict[Problem, None] = {}
 
-    @property
-    def tags(self) -> Tags:
-        return tuple(sorted(self.target.workload.tags.items()))
+    def tags_for_new(self, about: ResourceId, kind: str) -> Tags:
+        tags, disputed = self._tags[about]
+        if disputed:
+            cause = f"The workloads that share it do not agree on {', '.join(disputed)}, so it is made without."
+            self.warn(Problem("tags-differ", f"{kind} {about.name}", cause, "To tag it, give them all the same value."))
+        return tags
 
     def add(self, about: Hashable, change: Change, requires: Iterable[Hashable] = ()) -> None:
         """`requires` names the objects whose own steps, if they have any, must come first."""
@@ -103,7 +108,7 @@ class Draft:
 
     def adopt(self, about: ResourceId, kind: str, tags: Mapping[str, str] | None, found: Mapping[str, str]) -> None:
         """`tags` is None where they could not be read."""
-        untagged = tags is not None and any(tags.get(name) != value for name, value in self.tags)
+        untagged = tags is not None and any(tags.get(name) != value for name, value in self._tags[about][0])
         note = "--tag is for new objects; this one keeps its tags" if untagged else ""
         self.add(about, Change(Action.ADOPT, kind, about.name, found, found, note))
 

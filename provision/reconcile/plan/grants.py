@@ -1,13 +1,14 @@
 """Access policies and role assignments, for the workload and for operators."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from provision.model import access
 from provision.model.access import Answer, Operation, granting_assignments, may, policy_allows
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Principal, RoleDefinition, SoftDeleted, Unreadable
-from provision.model.problems import Problem
-from provision.model.spec import ME
+from provision.model.problems import Problem, some_of
+from provision.model.spec import ME, Target
 from provision.reconcile.explain import unreadable
 from provision.reconcile.plan.changes import Action, Change, Draft
 from provision.reconcile.steps import AddPolicy, AssignRole, CreateVault, Grantee
@@ -47,13 +48,6 @@ def plan_key_grant(draft: Draft, key: ResourceId) -> None:
     who = (identity.id if identity else identity_id).name
     if not _uses_rbac(draft, vault):
         _plan_policy(draft, "access policy", f"{who} on {vault.name}", vault, identity_id, [access.DECRYPT])
-        others = [name for name in estate.keys_in(vault) if name.lower() != key.name.lower()]
-        if others and draft.changes["grant", vault, identity_id].step:
-            cause = (
-                f"An access policy covers every key in a vault, so {who} will also decrypt with {', '.join(others)}."
-            )
-            next_step = "To keep them apart, use a vault of its own or one with RBAC."
-            draft.warn(Problem("policy-covers-all-keys", f"vault {vault.name}", cause, next_step))
         return
 
     granting = granting_assignments(estate, identity.principal_id, access.DECRYPT, key) if identity else []
@@ -67,6 +61,26 @@ def plan_key_grant(draft: Draft, key: ResourceId) -> None:
     settings = {"role": role.name, "scope": str(found.scope)}
     change = Change(action, "role", f"{who} as {role.name} on {found.scope.name}", settings, settings, note)
     draft.add(("grant", found.scope, identity_id, role.guid), change)
+
+
+def warn_of_shared_policies(draft: Draft, targets: Sequence[Target]) -> None:
+    """An access policy cannot be limited to one key."""
+    asked: defaultdict[ResourceId, dict[ResourceId, set[ResourceId]]] = defaultdict(dict)
+    for target in targets:
+        if target.vault and target.key:
+            asked[target.vault].setdefault(target.identity, set()).add(target.key)
+    for vault, own_keys in asked.items():
+        keys = {vault.child("keys", name) for name in draft.estate.keys_in(vault)}.union(*own_keys.values())
+        planned = {who: draft.changes.get(("grant", vault, who)) for who in own_keys}
+        beyond = {who: keys - own_keys[who] for who, change in planned.items() if change and change.step}
+        if whose := [who.name for who, others in beyond.items() if others]:
+            others = sorted(key.name for key in set().union(*beyond.values()))
+            cause = (
+                f"An access policy covers every key in a vault, so {some_of(whose)} "
+                f"will also decrypt with {some_of(others)}."
+            )
+            next_step = "To keep them apart, use a vault of its own or one with RBAC."
+            draft.warn(Problem("policy-covers-all-keys", f"vault {vault.name}", cause, next_step))
 
 
 def plan_roles(draft: Draft) -> None:
@@ -102,6 +116,13 @@ def _object_id(draft: Draft, grantee: Grantee) -> str | None:
     return identity.principal_id if identity else None
 
 
+def _policies_in(draft: Draft, vault_id: ResourceId) -> int:
+    vault = draft.estate.vault(vault_id)
+    new = (change.step for change in draft.changes.values() if not change.before)
+    planned = sum(isinstance(step, AddPolicy) and step.vault == vault_id for step in new)
+    return planned + (len(vault.policies) if vault else 0)
+
+
 def _plan_policy(
     draft: Draft, kind: str, name: str, vault_id: ResourceId, grantee: Grantee, operations: Sequence[Operation]
 ) -> None:
@@ -116,7 +137,7 @@ def _plan_policy(
     if not missing:
         action = Action.UNCHANGED if isinstance(grantee, Principal) else Action.ADOPT
         draft.add(about, Change(action, kind, name, before, before))
-    elif vault and not held and len(vault.policies) >= MAX_POLICIES:
+    elif not held and about not in draft.changes and _policies_in(draft, vault_id) >= MAX_POLICIES:
         cause = f"The vault is at Azure's limit of {MAX_POLICIES} access policies."
         draft.conflict(about, kind, name, "policy-limit", cause, "Remove one that nothing uses, or use another vault.")
     else:

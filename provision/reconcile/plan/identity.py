@@ -20,7 +20,9 @@ def plan_identity(draft: Draft) -> bool:
             draft.group_missing(wanted, "identity")
         case Absent():
             step = CreateIdentity(
-                wanted, draft.target.workload.identity_location or draft.estate.cluster.location, draft.tags
+                wanted,
+                draft.target.workload.identity_location or draft.estate.cluster.location,
+                draft.tags_for_new(wanted, "identity"),
             )
             after = with_tags({"group": wanted.group, "location": step.location}, step.tags)
             draft.add(wanted, Change(Action.CREATE, "identity", wanted.name, after=after, step=step))

@@ -33,7 +33,7 @@ def plan_vault(draft: Draft, wanted: ResourceId) -> bool:
         case Absent(group_missing=True):
             draft.group_missing(wanted, "vault")
         case Absent():
-            tags = (*draft.tags, (OPERATOR_TAG, estate.caller.principal.object_id))
+            tags = (*draft.tags_for_new(wanted, "vault"), (OPERATOR_TAG, estate.caller.principal.object_id))
             location = workload.vault_location or estate.cluster.location
             step = CreateVault(wanted, location, workload.rbac, workload.purge_protection, tags)
             after = with_tags(_settings(wanted, step.rbac, step.purge_protection) | {"location": step.location}, tags)
@@ -82,8 +82,8 @@ def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
         case SoftDeleted() as deleted:
             _plan_recovery(draft, "key", deleted, RecoverKey(wanted), own_grant)
         case Absent():
-            after = with_tags({"type": "RSA 2048", "operations": ", ".join(_SOPS_OPERATIONS)}, draft.tags)
-            step = CreateKey(wanted, draft.tags)
+            step = CreateKey(wanted, draft.tags_for_new(wanted, "key"))
+            after = with_tags({"type": "RSA 2048", "operations": ", ".join(_SOPS_OPERATIONS)}, step.tags)
             draft.add(wanted, Change(Action.CREATE, "key", wanted.name, after=after, step=step), [vault, own_grant])
         case Key() as key if flaw := _why_sops_cannot_use(key, draft.estate.read_at):
             next_step = "Name another key with --key; one that does not exist is created. This one is left as it is."

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from provision.model.ids import ResourceId
+from provision.model.place import FLAGS, Place
 from provision.model.spec import Workload
-from provision.model.spec_file_place import FLAGS, Place
 from provision.model.spec_reader import SpecReader
 
 

@@ -1,0 +1,90 @@
+"""What to do with the files that keep an account, its pods' label and its decryption in git."""
+
+from collections.abc import Iterator, Sequence
+
+from provision.cli.next_steps import NextStep
+from provision.gitops.consumer_files import KUSTOMIZATION_GROUP
+from provision.gitops.git_file import GitFile, Purpose, to_yaml
+from provision.handover.prepare import Handover
+from provision.model import commands
+from provision.model.commands import command
+from provision.model.estate import Estate
+from provision.model.objects import Identity
+from provision.model.presets import FLUX, Consumer
+from provision.model.spec import Target
+from provision.terraform.hcl import Expression, render_lines
+
+
+def account_steps(estate: Estate, target: Target, handover: Handover) -> Iterator[NextStep]:
+    name, consumer = target.workload.account, target.workload.consumer
+    account, identity = estate.account(name), estate.identity(target.identity)
+    files = handover.in_git.get(name, [])
+    if identity is None:
+        return
+    for file in files:
+        if file.purpose is Purpose.MANIFEST and account is None:
+            yield NextStep(
+                "account", "Create the account: commit its file, or:", (command("kubectl", "apply", "-f", file.path),)
+            )
+        elif file.purpose is Purpose.MANIFEST:
+            yield NextStep(
+                "account", "Commit this, which keeps the account in git:", (command("git", "add", file.path),)
+            )
+        elif file.purpose is Purpose.VALUES and not (consumer and consumer.from_manifests):
+            yield _values_step(file, identity, handover)
+        elif file.purpose is Purpose.DECRYPTION_PATCH and consumer:
+            yield _decryption_step(file, consumer)
+    if patches := [file for file in files if file.purpose in (Purpose.ACCOUNT_PATCH, Purpose.POD_PATCH)]:
+        owner = consumer.preset.title if consumer else f"what {account.manager if account else 'git'} deploys"
+        yield _patch_step(patches, owner)
+    if consumer and consumer.preset is FLUX and consumer.deployment and not consumer.from_manifests:
+        yield _flux_extension_step(estate, identity)
+
+
+def _values_step(file: GitFile, identity: Identity, handover: Handover) -> NextStep:
+    """Escaped dots in `set` are easy to get wrong, and have made the provider show a `set_sensitive` value."""
+    placed = (p.address for p in handover.placements if p.resource.id == identity.id)
+    address = next((address for address in placed if not address.startswith("module.")), None)
+    references = {identity.client_id: "client_id", identity.tenant_id: "tenant_id"} if address else {}
+
+    def with_references(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: with_references(item) for key, item in value.items()}
+        return Expression(f"{address}.{references[value]}") if isinstance(value, str) and value in references else value
+
+    lines = ("values = [yamlencode({", *render_lines(with_references(file.document))[1:-1], "})]")
+    text = (
+        f"Give {file.path} to the Helm release with -f, or Helm may drop the annotations. "
+        "In a helm_release, use this and not `set`, which splits keys at their dots:"
+    )
+    return NextStep("helm-values", text, lines)
+
+
+def _patch_step(patches: Sequence[GitFile], owner: str) -> NextStep:
+    listing = to_yaml({"patches": [{"path": file.path.name} for file in patches]})
+    paths = " and ".join(str(file.path) for file in patches)
+    text = f"Put {paths} beside the kustomization.yaml for {owner}, and add this, or a sync may undo the wiring:"
+    return NextStep("patches", text, tuple(listing.splitlines()))
+
+
+def _decryption_step(file: GitFile, consumer: Consumer) -> NextStep:
+    text = (
+        f"Add this to each Kustomization ({KUSTOMIZATION_GROUP}) that holds Secrets, since it is not inherited. "
+        f"{file.path} has it as a patch."
+    )
+    if consumer.per_object:
+        text += f" They must be in {consumer.account.namespace}, on Flux 2.6 or later with ObjectLevelWorkloadIdentity."
+    return NextStep("decryption", text, tuple(to_yaml({"spec": file.document["spec"]}).splitlines()))
+
+
+def _flux_extension_step(estate: Estate, identity: Identity) -> NextStep:
+    settings = (
+        "workloadIdentity.enable=true",
+        f"workloadIdentity.azureClientId={identity.client_id}",
+        f"workloadIdentity.azureTenantId={identity.tenant_id}",
+    )
+    text = (
+        "Helm installed this Flux. With a chart, put the annotations and the label into its values. "
+        "AKS's Flux extension takes no patches, and one identity for all its controllers:"
+    )
+    return NextStep("flux-extension", text, (commands.configure_extension(estate.cluster.id, "flux", settings),))

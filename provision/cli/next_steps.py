@@ -1,0 +1,33 @@
+"""The numbered list with which a run closes."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+
+from provision.cli.report import Report
+from provision.cli.terminal import Styled
+
+
+@dataclass(frozen=True)
+class NextStep:
+    code: str
+    text: str
+    commands: tuple[str, ...] = ()
+
+
+def show_steps(report: Report, steps: Iterable[NextStep]) -> None:
+    """Steps that say the same become one, with the commands of all."""
+    merged: dict[NextStep, dict[tuple[str, ...], None]] = {}
+    for step in steps:
+        merged.setdefault(replace(step, commands=()), {})[step.commands] = None
+    for step, commands in merged.items():
+        show_step(report, replace(step, commands=tuple(line for lines in commands for line in lines)))
+
+
+def show_step(report: Report, step: NextStep) -> None:
+    shown = report.document.setdefault("next_steps", [])
+    if not shown:
+        report.screen.heading("Left to do")
+    shown.append(asdict(step))
+    report.screen.paragraph(step.text, 5, lead=f"{len(shown):3}. ")
+    for line in step.commands:
+        report.screen.line(" " * 7, Styled(line, "known"))

@@ -1,0 +1,52 @@
+"""Pods and pod templates, from the API's JSON."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from provision.model.ids import AccountName
+from provision.model.pods import CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE, Container, Pod
+
+
+def api_of(kind: str) -> str:
+    return {"pod": "/api/v1", "cronjob": "/apis/batch/v1"}.get(kind, "/apis/apps/v1")
+
+
+def pod_from(kind: str, body: Mapping[str, Any]) -> Pod | None:
+    """None for one that has ended or is being deleted."""
+    outer = body["metadata"]
+    if outer.get("deletionTimestamp") or (body.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
+        return None
+    pod = body if kind == "pod" else body["spec"].get("jobTemplate", body)["spec"]["template"]
+    metadata, spec = pod.get("metadata") or {}, pod["spec"]
+    return Pod(
+        kind=kind,
+        name=outer["name"],
+        account=AccountName(outer["namespace"], spec.get("serviceAccountName") or "default"),
+        labels=metadata.get("labels") or {},
+        annotations=metadata.get("annotations") or {},
+        containers=tuple(map(_container, spec["containers"])),
+        outer_labels={} if kind == "pod" else outer.get("labels") or {},
+        owner=_owner(outer) if kind == "pod" else None,
+    )
+
+
+def _container(body: Mapping[str, Any]) -> Container:
+    def value(variable: Mapping[str, Any]) -> str | None:
+        # Any other variable may hold a secret.
+        is_id = variable["name"] in (CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE)
+        text = variable.get("value", "") if is_id and "valueFrom" not in variable else None
+        return None if text and "$(" in text else text
+
+    variables = (variable for variable in body.get("env") or () if variable["name"].startswith("AZURE_"))
+    return Container(body["name"], {variable["name"]: value(variable) for variable in variables})
+
+
+def _owner(metadata: Mapping[str, Any]) -> tuple[str, str] | None:
+    for reference in metadata.get("ownerReferences") or ():
+        kind, name = reference["kind"].lower(), reference["name"]
+        # A Deployment names each of its ReplicaSets after itself and this label.
+        suffix = f"-{(metadata.get('labels') or {}).get('pod-template-hash')}"
+        if kind == "replicaset" and name.endswith(suffix):
+            return "deployment", name.removesuffix(suffix)
+        return kind, name
+    return None

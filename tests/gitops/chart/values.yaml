@@ -1,0 +1,1 @@
+serviceAccount: {create: true, name: aks-argocd}

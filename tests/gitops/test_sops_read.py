@@ -73,9 +73,10 @@ def test_each_file_has_its_nearest_configuration(tmp_path):
     assert found == [("repo/a", tmp_path), (".sops.yaml", tmp_path / "repo/team"), ("x/b", tmp_path / "repo/team")]
 
 
-def test_every_document_is_read(tmp_path):
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_every_document_is_read(tmp_path, newline):
     path = put_encrypted(tmp_path / "a.yaml", KEY, age=2)
-    path.write_text(f"a: b\n---\n{path.read_text()}", encoding="utf-16")
+    path.write_text(f"a: b\n---\n{path.read_text()}", encoding="utf-16", newline=newline)
     documents = [(d.line, d.groups, d.is_secret) for d in read_encrypted(path).documents]
     assert documents == [(1, (), False), (3, (KeyGroup((KEY,), 2),), True)]
 

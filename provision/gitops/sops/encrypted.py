@@ -72,7 +72,7 @@ def _text_if_marked(path: Path) -> str:
         encoding = _WIDE.get(content[:2], "utf-8")
         if b"\0\0" in content[:4096] or content.find(_MARKER.encode(encoding)) < 0:
             return ""
-        return content[:].decode(encoding, errors="replace").removeprefix("\ufeff")
+        return re.sub("\r\n?", "\n", content[:].decode(encoding, errors="replace").removeprefix("\ufeff"))
 
 
 def _parse(text: str) -> list[tuple[int, Any]]:

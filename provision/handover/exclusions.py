@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.selection import LeftOut, Selection, matches
 
@@ -22,8 +21,7 @@ def apply_exclusions(selection: Selection, patterns: Sequence[str]) -> tuple[Sel
             left_out.append(LeftOut(kind, name, "excluded"))
         return bool(hits)
 
-    vaults = {*selection.vaults, *(policy.vault for policy in selection.policies)}
-    vaults |= {a.scope.top for a in selection.assignments.values() if a.scope.top.is_a(ids.VAULT)}
+    vaults = selection.named_vaults(by_roles=True)
     gone = {identity for identity in sorted(selection.identities) if named("identity", identity.name, identity)}
     guids = {
         guid.lower() for i in map(selection.identities.__getitem__, gone) for guid in (i.principal_id, i.client_id)

@@ -117,8 +117,7 @@ def _under_old_id(resource: Resource, address: str) -> Problem:
 
 
 def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:
-    vaults = {*selection.vaults, *(policy.vault for policy in selection.policies)}
-    return {vault for vault in vaults if matches(patterns, vault.name, vault)}
+    return {vault for vault in selection.named_vaults(by_roles=False) if matches(patterns, vault.name, vault)}
 
 
 def _matches_nothing(flag: str, pattern: str) -> Problem:

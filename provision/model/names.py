@@ -55,6 +55,11 @@ ACCOUNT = NameRule(
 TAG = NameRule("tag", r"[^<>%&\\?/\x00-\x1f\x7f]{1,512}", r"1 to 512 characters, none of them < > % & \ ? /")
 
 
+def region(location: object) -> str:
+    """The portal shows `West US 2` for what Azure stores as `westus2`."""
+    return "".join(str(location).split()).lower()
+
+
 def default_identity_name(account: AccountName) -> str:
     name = f"{account.namespace}-{account.name}".replace(".", "-")
     return name if len(name) <= 128 else f"{name[:119]}-{_digest(account.subject)}"

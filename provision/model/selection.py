@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from provision.model.ids import AccountName, ResourceId
+from provision.model.ids import VAULT, AccountName, ResourceId
 from provision.model.objects import AccessPolicy, Account, Credential, Identity, Key, RoleAssignment, Vault
 
 
@@ -33,6 +33,11 @@ class Selection:
     policies: set[VaultPolicy] = field(default_factory=set)
     assignments: dict[ResourceId, RoleAssignment] = field(default_factory=dict)
     accounts: dict[AccountName, Account] = field(default_factory=dict)
+
+    def named_vaults(self, *, by_roles: bool) -> set[ResourceId]:
+        """Its own vaults and those that hold its policies; `by_roles`, also those that it has a role on or in."""
+        scopes = (assignment.scope.top for assignment in self.assignments.values() if by_roles)
+        return {*self.vaults, *(policy.vault for policy in self.policies), *(s for s in scopes if s.is_a(VAULT))}
 
 
 def matches(patterns: Iterable[str], *names: object) -> bool:

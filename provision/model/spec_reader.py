@@ -107,8 +107,7 @@ class SpecReader:
         self.reject(place.spell(key), "It is about a vault, and none is named.", step, place)
 
     def location(self, text: str) -> str:
-        """The portal shows `West US 2` for what Azure stores as `westus2`."""
-        region = "".join(text.split()).lower()
+        region = names.region(text)
         if not re.fullmatch(r"[a-z][a-z0-9]+", region):
             step = "Write it like westus2 or 'West US 2'; `az account list-locations` shows them."
             self.reject(f"location {text!r}", "This is not the name of an Azure region.", step)

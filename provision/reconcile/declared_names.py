@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from provision.model import ids
 from provision.model.ids import ResourceId
-from provision.model.names import default_identity_name
+from provision.model.names import default_identity_name, region
 from provision.model.objects import Cluster
 from provision.model.problems import Failure, Problem
 from provision.model.spec import Workload
@@ -75,7 +75,7 @@ def _parents(child: Instance, arguments: tuple[str, ...], parent_type: str, view
 
 def _location(instance: Instance) -> str | None:
     location = instance.planned("location")
-    return location.lower().replace(" ", "") if isinstance(location, str) else None
+    return region(location) if isinstance(location, str) else None
 
 
 def _id_of(instance: Instance, resource_type: str, cluster: Cluster, view: PlanView) -> ResourceId | None:

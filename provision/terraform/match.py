@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from provision.model.ids import ResourceId
@@ -13,12 +13,10 @@ from provision.terraform.providers import Providers
 from provision.terraform.resource import (
     ACCOUNT,
     ARM_TYPES,
-    ASSIGNMENT,
-    CREDENTIAL,
+    IDENTIFYING,
     IDENTITY,
     KEY,
     NAMESPACE,
-    POLICY,
     VAULT,
     Issuer,
     Reference,
@@ -27,17 +25,8 @@ from provision.terraform.resource import (
 from provision.terraform.root import RootModule
 
 _PROVIDER = "provider"
-# The arguments that say which object a block stands for.
-_IDENTIFYING = {
-    IDENTITY: (_PROVIDER, "resource_group_name", "name"),
-    VAULT: ("name",),
-    KEY: ("key_vault_id", "name"),
-    CREDENTIAL: ("user_assigned_identity_id", "name"),
-    POLICY: ("key_vault_id", "object_id", "application_id"),
-    ASSIGNMENT: ("scope", "principal_id", "role"),
-    NAMESPACE: (_PROVIDER, "metadata.name"),
-    ACCOUNT: (_PROVIDER, "metadata.namespace", "metadata.name"),
-}
+# For the other types a parent's ID, or a name that is unique worldwide, says as much as the provider.
+_PLACED_BY_PROVIDER = (IDENTITY, NAMESPACE, ACCOUNT)
 _REFERENCE = re.compile(r"((?:data\.)?[\w-]+\.[\w-]+)\.(\w+)")
 
 Signature = tuple[str | None, ...]
@@ -62,7 +51,7 @@ class Matches:
 
         self._match_imports(resources)
         # In somebody else's code only the imports can be taken at their word.
-        for resource_type in () if root.is_foreign else _IDENTIFYING:
+        for resource_type in () if root.is_foreign else IDENTIFYING:
             self._match_blocks(resource_type, [r for r in resources if r.type == resource_type])
 
     def evaluate(self, value: object, depth: int = 0) -> object:
@@ -101,10 +90,10 @@ class Matches:
         }
 
     def _match_imports(self, resources: Sequence[Resource]) -> None:
-        by_import_id = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
+        find = finder_by_import_id(resources)
         for address, block in self.root.imports.items():
             resource_type, import_id = type_of(address), self.evaluate(block.get("id"))
-            resource = by_import_id.get((resource_type, comparable_import_id(resource_type, str(import_id))))
+            resource = find(resource_type, str(import_id))
             # An account's ID does not say which cluster it is in.
             declared = self.root.declarations.get(address)
             elsewhere = resource_type == ACCOUNT and declared and not self._is_in_cluster(declared)
@@ -166,6 +155,12 @@ class Matches:
         return _provider_of(block) == self._providers.kubernetes
 
 
+def finder_by_import_id(resources: Sequence[Resource]) -> Callable[[str, str], Resource | None]:
+    """Takes a type and an ID in any spelling."""
+    index = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
+    return lambda resource_type, import_id: index.get((resource_type, comparable_import_id(resource_type, import_id)))
+
+
 def comparable_import_id(resource_type: str, import_id: str) -> str:
     """A key is the same key at any version."""
     plain = import_id.strip().rstrip("/").lower()
@@ -179,7 +174,8 @@ def _provider_of(block: Block) -> str:
 
 def _signature(resource_type: str, values: Mapping[str, object]) -> Signature:
     role = values.get("role_definition_name") or values.get("role_definition_id")
-    found = (role if name == "role" else values.get(name) for name in _IDENTIFYING[resource_type])
+    names = (*[_PROVIDER] * (resource_type in _PLACED_BY_PROVIDER), *IDENTIFYING[resource_type])
+    found = (role if name == "role" else values.get(name) for name in names)
     return tuple(None if isinstance(value, Unknown) else str(value or "").lower() for value in found)
 
 

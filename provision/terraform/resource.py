@@ -31,6 +31,17 @@ KINDS = {
     ASSIGNMENT: "role",
     ACCOUNT: "service account",
 }
+# The arguments that say which object a block stands for, given its provider. Parents come first.
+IDENTIFYING = {
+    IDENTITY: ("resource_group_name", "name"),
+    VAULT: ("name",),
+    KEY: ("key_vault_id", "name"),
+    CREDENTIAL: ("user_assigned_identity_id", "name"),
+    POLICY: ("key_vault_id", "object_id", "application_id"),
+    ASSIGNMENT: ("principal_id", "scope", "role"),
+    NAMESPACE: ("metadata.name",),
+    ACCOUNT: ("metadata.namespace", "metadata.name"),
+}
 # Arguments that replace the object unless the code has exactly the live value.
 _FORCE_REPLACEMENT = {
     IDENTITY: ("name", "resource_group_name", "location"),

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 
+from provision.model.names import region
 from provision.model.problems import Problem
 from provision.terraform.dialects import Dialect, newest_name
 from provision.terraform.hcl import Block, Expression, render_inline
@@ -78,4 +79,4 @@ def is_ignored(block: Block, path: str) -> bool:
 
 def _normal(value: object, loose: bool) -> str:
     text = render_inline(dict(sorted(value.items())) if isinstance(value, dict) and value else value or None)
-    return unicodedata.normalize("NFC", text.lower().replace(" ", "") if loose else text)
+    return unicodedata.normalize("NFC", region(text) if loose else text)

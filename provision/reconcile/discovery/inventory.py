@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from provision.model import ids
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Credential, Identity, Key, Vault
@@ -81,8 +80,7 @@ def _take_grants(estate: Estate, inventory: Inventory, identity: Identity) -> No
 
 
 def _vaults_without_key_use(estate: Estate, selection: Selection) -> Iterator[LeftOut]:
-    granted = {policy.vault for policy in selection.policies}
-    granted |= {a.scope.top for a in selection.assignments.values() if a.scope.top.is_a(ids.VAULT)}
+    granted = selection.named_vaults(by_roles=True)
     for vault in filter(None, map(estate.vault, sorted(granted - selection.vaults.keys()))):
         yield LeftOut("vault", vault.id.name, "no workload may use its keys; only the grants on it are written")
 

@@ -46,7 +46,7 @@ def _reads(selection: Selection) -> Iterator[tuple[str, Operation, ResourceId]]:
         yield f"identity {identity.name}", access.READ_IDENTITY, identity
     for credential in sorted(selection.credentials):
         yield f"credential {credential.name}", access.READ_CREDENTIAL, credential
-    for vault in sorted({*selection.vaults, *(policy.vault for policy in selection.policies)}):
+    for vault in sorted(selection.named_vaults(by_roles=False)):
         yield f"vault {vault.name}", access.READ_VAULT, vault
     for key in sorted(selection.keys):
         for operation in access.PLAN_KEY:

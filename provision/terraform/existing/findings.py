@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from provision.model.names import region
 from provision.model.objects import CLIENT_ID_ANNOTATION
 from provision.model.problems import Problem
 from provision.terraform.differences import Difference, differences
@@ -51,7 +52,7 @@ def foreseen_replacement(resource: Resource, instance: Instance, sources: Source
         planned, live = instance.planned(path), resource.argument(path)
         if resource.type == ASSIGNMENT and path == "scope":
             live = resource.exports["stored_scope"]
-        if path == "location" and isinstance(planned, str) and _region(planned) == _region(live):
+        if path == "location" and isinstance(planned, str) and region(planned) == region(live):
             continue
         if not isinstance(planned, Unknown) and (planned or None) != live and not (block and is_ignored(block, path)):
             cause = f"{path} of {instance.address} would DESTROY and replace the live {resource.kind}."
@@ -78,10 +79,6 @@ def missing_links(resource: Resource, instance: Instance, sources: Sources) -> l
         return []
     cause = f"{path} of {instance.address} lacks {needed}, so an apply would not complete the chain."
     return [Problem("differs", sources.place(instance.address, path), cause, "Add it there.")]
-
-
-def _region(location: object) -> str:
-    return str(location).lower().replace(" ", "")
 
 
 def _to_set(resource: Resource, path: str, live: Any) -> list[str]:

@@ -6,18 +6,18 @@ from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.terraform.addresses import type_of
 from provision.terraform.hcl import render_inline
-from provision.terraform.match import Matches, comparable_import_id
+from provision.terraform.match import Matches, finder_by_import_id
 from provision.terraform.resource import KEY, Resource
 from provision.terraform.root import RootModule
 
 
 def malformed_imports(root: RootModule, matches: Matches, resources: Sequence[Resource]) -> Iterator[Problem]:
-    by_id = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
+    find = finder_by_import_id(resources)
     for address, block in root.imports.items():
         written, resource_type = matches.evaluate(block.get("id")), type_of(address)
         if not isinstance(written, str):
             continue
-        resource = by_id.get((resource_type, comparable_import_id(resource_type, written)))
+        resource = find(resource_type, written)
         if resource and (flaw := _flaw(resource, written)):
             cause = f"The ID for {address} {flaw}, and the provider refuses it."
             place = f"{block.file}:{block.attributes['id'].line}"

@@ -5,30 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from provision.terraform.existing.view import Instance, PlanView, is_mock
-from provision.terraform.match import Unknown, comparable_import_id
+from provision.terraform.match import Unknown, finder_by_import_id
 from provision.terraform.resource import (
     ACCOUNT,
-    ASSIGNMENT,
     CREDENTIAL,
+    IDENTIFYING,
     IDENTITY,
-    KEY,
-    NAMESPACE,
-    POLICY,
-    VAULT,
     Resource,
 )
 
 # Per type, each set of arguments that says which object an instance stands for.
-_IDENTIFYING: Mapping[str, tuple[tuple[str, ...], ...]] = {
-    IDENTITY: (("resource_group_name", "name"),),
-    VAULT: (("name",),),
-    KEY: (("key_vault_id", "name"),),
-    CREDENTIAL: (("user_assigned_identity_id", "name"), ("user_assigned_identity_id", "issuer", "subject")),
-    POLICY: (("key_vault_id", "object_id", "application_id"),),
-    ASSIGNMENT: (("principal_id", "scope", "role"),),
-    NAMESPACE: (("metadata.name",),),
-    ACCOUNT: (("metadata.namespace", "metadata.name"),),
-}
+_IDENTIFYING = {resource_type: [arguments] for resource_type, arguments in IDENTIFYING.items()}
+_IDENTIFYING[CREDENTIAL].append(("user_assigned_identity_id", "issuer", "subject"))
 # Of two arguments for one thing, the provider computes the one that the code leaves out.
 _SYNONYMS = {
     "role": ("role_definition_name", "role_definition_id"),
@@ -75,10 +63,10 @@ class Pairing:
 
 def note_state(pairing: Pairing, resources: Sequence[Resource], view: PlanView) -> None:
     """From a plan in which no import was tried."""
-    by_id = {(r.type, comparable_import_id(r.type, r.import_id)): r for r in resources}
+    find = finder_by_import_id(resources)
     for instance in view.instances.values():
         stored_id = str(instance.stored("id")).partition("|")[0]
-        resource = by_id.get((instance.type, comparable_import_id(instance.type, stored_id)))
+        resource = find(instance.type, stored_id)
         if resource and _is_same_account(resource, instance) is not False:
             (pairing.looked_up if instance.is_data else pairing.held).setdefault(resource, instance.address)
 

@@ -38,7 +38,7 @@ def test_help_loads_no_sdk(shell):
 
 
 def test_a_wrong_call_still_gives_one_json_document(shell):
-    result = shell.run("provision", "bootstrap", "--json", "--cluster", "x", status=2)
+    result = shell.run("provision", "bootstrap", "--json", "--clutser", "x", status=2)
 
     assert (result.json["schema"], result.json["ok"], result.codes) == (1, False, ["invalid-input"])
 

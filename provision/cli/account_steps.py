@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from provision.cli.next_steps import NextStep
-from provision.gitops.consumer_files import KUSTOMIZATION_GROUP
 from provision.gitops.git_file import GitFile, Purpose, to_yaml
 from provision.handover.prepare import Handover
 from provision.model import commands
 from provision.model.commands import command
 from provision.model.estate import Estate
 from provision.model.objects import Identity
-from provision.model.presets import FLUX, Consumer
+from provision.model.presets import FLUX, KUSTOMIZATION_GROUP, Consumer
 from provision.model.spec import Target
 from provision.terraform.hcl import Expression, render_lines
 
@@ -32,13 +31,13 @@ def account_steps(estate: Estate, target: Target, handover: Handover) -> Iterato
             )
         elif file.purpose is Purpose.VALUES and not (consumer and consumer.from_manifests):
             yield _values_step(file, identity, handover)
-        elif file.purpose is Purpose.DECRYPTION_PATCH and consumer:
-            yield _decryption_step(file, consumer)
     if patches := [file for file in files if file.purpose in (Purpose.ACCOUNT_PATCH, Purpose.POD_PATCH)]:
         owner = consumer.preset.title if consumer else f"what {account.manager if account else 'git'} deploys"
         yield _patch_step(patches, owner)
-    if consumer and consumer.preset is FLUX and consumer.deployment and not consumer.from_manifests:
-        yield _flux_extension_step(estate, identity)
+    if consumer and consumer.preset is FLUX:
+        yield _decryption_step(consumer)
+        if consumer.deployment and consumer.brings_account:
+            yield _flux_extension_step(estate, identity)
 
 
 def _values_step(file: GitFile, identity: Identity, handover: Handover) -> NextStep:
@@ -67,14 +66,11 @@ def _patch_step(patches: Sequence[GitFile], owner: str) -> NextStep:
     return NextStep("patches", text, tuple(listing.splitlines()))
 
 
-def _decryption_step(file: GitFile, consumer: Consumer) -> NextStep:
-    text = (
-        f"Add this to each Kustomization ({KUSTOMIZATION_GROUP}) that holds Secrets, since it is not inherited. "
-        f"{file.path} has it as a patch."
-    )
+def _decryption_step(consumer: Consumer) -> NextStep:
+    text = f"Add this to each Kustomization ({KUSTOMIZATION_GROUP}) that holds Secrets, since it is not inherited."
     if consumer.per_object:
         text += f" They must be in {consumer.account.namespace}, on Flux 2.6 or later with ObjectLevelWorkloadIdentity."
-    return NextStep("decryption", text, tuple(to_yaml({"spec": file.document["spec"]}).splitlines()))
+    return NextStep("decryption", text, tuple(to_yaml({"spec": {"decryption": consumer.decryption}}).splitlines()))
 
 
 def _flux_extension_step(estate: Estate, identity: Identity) -> NextStep:

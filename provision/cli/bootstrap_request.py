@@ -73,7 +73,7 @@ def _from_file(read: SpecReader, path: Path, flags: Mapping[str, Any]) -> tuple[
         cause = f"It is about one workload, and {path} lists them."
         read.reject(FLAGS.spell(_SINGULAR.get(name, name)), cause, f"Write `{name}` there instead.")
     try:
-        file = read_spec_file(path, sops_config_given=bool(flags["sops_config"]), why_bad_regex=_why_bad_regex)
+        file = read_spec_file(path, flags=flags, why_bad_regex=_why_bad_regex)
     except BadInput as bad:
         raise BadInput(*read.problems(), *bad.problems) from bad
     settings = dict(flags)

@@ -128,6 +128,10 @@ class BootstrapRun:
         if pending:
             cause = f"It would change {some_of(pending, 10, '; ')}."
             self._report.problems.append(Problem("drift", "--check", cause, "Run it without --dry-run and --check."))
+        # An apply or a sync of these would change the live objects.
+        if stale := [warning.subject for warning in self._report.warnings if warning.code == "stale"]:
+            cause = f"Out of date: {some_of(stale, 10, '; ')}."
+            self._report.problems.append(Problem("drift", "--check", cause, "Make the edits that the warnings show."))
 
     def _read(self, site: Site) -> tuple[Bootstrap, Reading]:
         bootstrap = Bootstrap(site, self._spec, self._report.activity, self._shared.timeout)

@@ -7,9 +7,7 @@ from typing import Any
 from provision.gitops.account_file import account_file, account_patch, path_for
 from provision.gitops.git_file import GitFile, Purpose
 from provision.model.objects import USE_LABEL, Account, Identity, account_annotations
-from provision.model.presets import FLUX, Consumer
-
-KUSTOMIZATION_GROUP = "kustomize.toolkit.fluxcd.io"
+from provision.model.presets import FLUX, KUSTOMIZATION_GROUP, Consumer
 
 
 def consumer_files(
@@ -41,20 +39,19 @@ def _flux(
     folder: Path, consumer: Consumer, account: Account | None, identity: Identity, in_terraform: bool
 ) -> Iterator[GitFile]:
     name = consumer.account
-    decryption = {"provider": "sops"}
     if consumer.per_object:
-        decryption["serviceAccountName"] = name.name
+        # No patches: in a folder without a kustomization.yaml, Flux would apply them as objects.
         if not in_terraform:
             yield account_file(folder, name, account, identity, new=True)
-    else:
-        if not in_terraform:
-            yield account_patch(folder, name, identity)
-        yield _pod_patch(folder, consumer)
+        return
+    if not in_terraform:
+        yield account_patch(folder, name, identity)
+    yield _pod_patch(folder, consumer)
     kustomization = {
         "apiVersion": f"{KUSTOMIZATION_GROUP}/v1",
         "kind": "Kustomization",
         "metadata": {"name": "any"},
-        "spec": {"decryption": decryption},
+        "spec": {"decryption": consumer.decryption},
     }
     advice = "Copy spec.decryption into each Kustomization that holds Secrets, or use this as a patch with a target."
     yield GitFile(Purpose.DECRYPTION_PATCH, path_for(folder, name, ".decryption"), advice, kustomization)

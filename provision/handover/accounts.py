@@ -86,11 +86,20 @@ def keep_in_git(
         for file in in_git.files.get(name, ()):
             if not file.path.exists():
                 in_git.new_files[file.path] = file.text
-            elif identity.client_id in file.text and identity.client_id.encode() not in file.path.read_bytes():
-                cause = f"It does not name the client ID of identity {identity.id.name}."
-                next_step = f"Set the annotation to {identity.client_id}."
-                in_git.warnings.append(Problem("stale", str(file.path), cause, next_step))
+            else:
+                in_git.warnings += _outdated(file, identity)
     return in_git
+
+
+def _outdated(file: GitFile, identity: Identity) -> Iterator[Problem]:
+    """The file is the user's to rearrange, so only what would undo the wiring is looked for."""
+    written = file.path.read_bytes().decode(errors="replace").replace("\0", "")
+    if identity.client_id in file.text and identity.client_id not in written:
+        cause = f"It does not name the client ID of identity {identity.id.name}."
+        yield Problem("stale", str(file.path), cause, f"Set the annotation to {identity.client_id}.")
+    if "create: false" in file.text and "create: true" in written:
+        cause = "It has the chart create the account, and Helm refuses one that it does not own."
+        yield Problem("stale", str(file.path), cause, "Set serviceAccount.create to false.")
 
 
 def _accounts_in(binding: Binding) -> set[str]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from provision.model.ids import AccountName
 from provision.model.pods import Pod
 
+KUSTOMIZATION_GROUP = "kustomize.toolkit.fluxcd.io"
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -50,6 +52,16 @@ class Consumer:
         """Flux can decrypt as an account that a Kustomization names, and that no pod runs as."""
         controllers = self.deployment.account if self.deployment else None
         return self.preset is FLUX and self.account != controllers and self.account.name != FLUX.usual_account.name
+
+    @property
+    def brings_account(self) -> bool:
+        """Whether a chart, or an installer that has yet to run, makes the account if it is missing."""
+        return not (self.per_object or self.from_manifests)
+
+    @property
+    def decryption(self) -> dict[str, str]:
+        """For a Flux Kustomization's spec."""
+        return {"provider": "sops"} | ({"serviceAccountName": self.account.name} if self.per_object else {})
 
     @property
     def from_manifests(self) -> bool:

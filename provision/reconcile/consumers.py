@@ -46,6 +46,9 @@ def _settle(
     found = list(seen) if isinstance(seen, tuple) else []
     if not workload.account_is_guess:
         nearby = [deployment for deployment in found if deployment.account.namespace == account.namespace]
+        if found and not nearby and not Consumer(preset, account).per_object:
+            cause = f"{preset.title} runs as {found[0].account}, and not in namespace {account.namespace}."
+            warnings.append(Problem("preset-account", subject, cause, "To use that, leave --service-account out."))
         found = [deployment for deployment in nearby if deployment.account == account] or nearby
     elif len(found) > 1:
         choices = ", ".join(f"{deployment.name} as {deployment.account}" for deployment in found)

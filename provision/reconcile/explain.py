@@ -20,6 +20,7 @@ _BY_CODE = {
         "Meet the policy (--tag and --rbac change what is made), have the object exempted, or create it by hand: "
         "the next run adopts it.",
     ),
+    "LocationNotAvailableForResourceType": ("refused", "Check --location; `az account list-locations` shows them."),
     "ScopeLocked": ("locked", "Have the lock lifted (`az lock list` shows it), then run this again."),
     "MissingSubscriptionRegistration": (
         "not-registered",

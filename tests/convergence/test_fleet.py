@@ -143,3 +143,31 @@ def test_each_example_can_be_planned(empty, shell, example):
     (shell.folder / "provision.yaml").write_text(text)
 
     assert shell.bootstrap(*FILE, "--dry-run").actions["key"] == "create"
+
+
+def test_a_role_may_be_on_what_a_later_workload_makes(empty, shell):
+    vault = f"{empty.add_group('civic').id}/providers/Microsoft.KeyVault/vaults/fleet"
+    write_spec(shell, [{"service_account": "audit/reader", "roles": [f"Reader@{vault}"]}, *fleet(1, 0)])
+
+    shell.bootstrap(*FILE)
+
+    assert roles_of(empty, empty.identity("audit-reader").principal_id) == [("Reader", vault)]
+
+
+def test_a_new_key_is_open_to_those_who_have_a_policy_already(empty, shell):
+    first, second = fleet(2, 0)
+    write_spec(shell, [first])
+    shell.bootstrap(*FILE)
+    write_spec(shell, [first, second | {"key": "prod"}])
+
+    (warning,) = shell.bootstrap(*FILE, "--dry-run").json["warnings"]
+
+    assert "team-0-app-0, team-1-app-1 will also decrypt with prod, sops-key" in warning["cause"]
+
+
+def test_an_identity_is_not_shared_by_accident_in_a_group_that_a_flag_names(empty, shell):
+    named = f"{empty.add_group('civic').id}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/a-b"
+    workloads = [{"service_account": "a/b"}, {"service_account": "c/d", "identity": named}]
+    write_spec(shell, workloads, cluster={"name": "civic-aks", "resource_group": "staging"})
+
+    assert "each would gain the other's access" in shell.bootstrap(*FILE, "-g", "civic", status=2).stderr

@@ -145,6 +145,23 @@ def test_flux_decrypts_as_an_account_that_a_kustomization_names(founding, shell)
     assert founding.kube.account("apps", "sops")["metadata"]["annotations"].keys() == {CLIENT_ID, TENANT_ID}
     assert result.steps["decryption"][-1] == "    serviceAccountName: sops"
     assert not result.steps.keys() & {"pod-label", "restart", "patches"}
+    assert list(shell.files("terraform/gitops")) == ["apps/sops.yaml"]
+
+
+def test_an_account_that_no_chart_will_make_is_created(founding, shell):
+    deploy(founding, "argocd", "argocd-repo-server", "default", outer=REPO_SERVER)
+
+    shell.bootstrap(*ARGO, *ACCOUNT)
+
+    assert CLIENT_ID in founding.kube.account("argocd", "aks-argocd")["metadata"]["annotations"]
+    assert "serviceAccountName: aks-argocd" in shell.files()["gitops/argocd/aks-argocd.deployment.yaml"]
+
+
+def test_values_that_would_make_helm_fail_count_as_drift(founding, shell):
+    shell.bootstrap(*ARGO)
+
+    assert shell.bootstrap(*ARGO, "--account-owner", "terraform").warning_codes == ["stale"]
+    assert shell.bootstrap(*ARGO, "--account-owner", "terraform", "--dry-run", "--check", status=1).codes == ["drift"]
 
 
 def test_two_installations_are_not_guessed_between(founding, shell):
@@ -163,4 +180,5 @@ def test_a_guess_and_the_default_account_are_warned_of(founding, shell, shell_of
     deploy(founding, "argocd", "argocd-repo-server", "default", outer=REPO_SERVER)
 
     assert "is only the usual name" in caller.bootstrap(*ARGO, "--dry-run").stderr
+    assert "and not in namespace cd" in shell.bootstrap(*ARGO, "--service-account", "cd/repo", "--dry-run").stderr
     assert "Any of them could decrypt" in shell.bootstrap(*ARGO, "--dry-run").stderr

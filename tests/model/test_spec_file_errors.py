@@ -172,8 +172,10 @@ def test_what_is_no_file_is_named(tmp_path):
 
 
 def test_the_sops_config_flag_counts_as_the_key_does(told):
-    assert told(fleet(""), sops_config_given=True)[0].startswith("--sops-config: It is about a vault")
-    (problem,) = told(fleet("vault: abc, sops_path_regex: a", "vault: abc, key: k"), sops_config_given=True)
+    assert told(fleet(""), flags={"sops_config": ".sops.yaml"})[0].startswith("--sops-config: It is about a vault")
+    (problem,) = told(
+        fleet("vault: abc, sops_path_regex: a", "vault: abc, key: k"), flags={"sops_config": ".sops.yaml"}
+    )
     assert problem.startswith("p.yaml:4: key abc/k")
 
 

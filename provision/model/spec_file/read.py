@@ -1,8 +1,9 @@
 """Reads provision.yaml with the reader that the flags use, and tells all its mistakes at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from provision.model import names
 from provision.model.place import FLAGS
@@ -31,11 +32,11 @@ class SpecFile:
 
 
 def read_spec_file(
-    path: Path, *, sops_config_given: bool = False, why_bad_regex: Callable[[str], str | None]
+    path: Path, *, flags: Mapping[str, Any] = {}, why_bad_regex: Callable[[str], str | None]
 ) -> SpecFile:
     """Raises BadInput with every problem, in the order of their lines.
 
-    `sops_config_given` says that the flag was. `why_bad_regex` returns a sentence, or None for a good expression.
+    `flags` are those that override it. `why_bad_regex` returns a sentence, or None for a good expression.
     """
     read = SpecReader()
     top = Shape(read, str(path)).document(load(path))
@@ -57,7 +58,7 @@ def read_spec_file(
     if workloads and operators and not any("vault" in place.unread for place in places):
         check_operators(read, workloads, top.place["operators"])
     if workloads and "sops_config" not in top.place.unread:
-        config = top.place.parts.get("sops_config", FLAGS if sops_config_given else None)
+        config = top.place.parts.get("sops_config", FLAGS if flags.get("sops_config") else None)
         check_sops(read, workloads, config=config, places=places)
 
     spec_file = SpecFile(
@@ -71,7 +72,9 @@ def read_spec_file(
         out=_path(read, top, "out", path),
         gitops_out=_path(read, top, "gitops_out", path),
         sops_config=_path(read, top, "sops_config", path),
-        workloads=share(read, workloads, places, subscription, group),
+        workloads=share(
+            read, workloads, places, flags.get("subscription") or subscription, flags.get("resource_group") or group
+        ),
     )
     read.finish()
     return spec_file

@@ -21,12 +21,15 @@ def make_plan(spec: Spec, targets: Sequence[Target], estate: Estate) -> Plan:
         draft.refuse(problem)
     for target in targets:
         draft.target = target
-        has_identity = plan_identity(draft)
+        plan_identity(draft)
         if target.vault and plan_vault(draft, target.vault):
             plan_operators(draft, target.vault)
             if key := plan_key(draft, target.vault):
                 plan_key_grant(draft, key)
-        if has_identity:
+    # A role's scope may be an object that a later workload makes.
+    for target in targets:
+        draft.target = target
+        if draft.will_exist(target.identity):
             plan_roles(draft)
             plan_credential(draft)
         plan_account(draft)

@@ -22,7 +22,7 @@ def plan_account(draft: Draft) -> None:
             next_step = "Pass --no-cluster to get a manifest instead, or ask a cluster administrator to run:"
             grant = cluster_access_command(estate.caller, name)
             draft.conflict(name, _KIND, str(name), "unreadable", cause, next_step, grant)
-        case Absent() if consumer and not consumer.per_object and draft.spec.account_owner != "terraform":
+        case Absent() if consumer and consumer.brings_account and draft.spec.account_owner != "terraform":
             note = f"missing, and left for {consumer.preset.title} to bring: an installer may refuse one that exists"
             draft.add(name, Change(Action.UNCHANGED, _KIND, str(name), note=note))
         case Absent():

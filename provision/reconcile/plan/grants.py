@@ -72,7 +72,8 @@ def warn_of_shared_policies(draft: Draft, targets: Sequence[Target]) -> None:
     for vault, own_keys in asked.items():
         keys = {vault.child("keys", name) for name in draft.estate.keys_in(vault)}.union(*own_keys.values())
         planned = {who: draft.changes.get(("grant", vault, who)) for who in own_keys}
-        beyond = {who: keys - own_keys[who] for who, change in planned.items() if change and change.step}
+        new_keys = {key for key in keys if key in draft.changes and draft.changes[key].step}
+        beyond = {who: (keys if change.step else new_keys) - own_keys[who] for who, change in planned.items() if change}
         if whose := [who.name for who, others in beyond.items() if others]:
             others = sorted(key.name for key in set().union(*beyond.values()))
             cause = (

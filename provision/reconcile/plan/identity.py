@@ -10,8 +10,7 @@ from provision.reconcile.steps import CreateCredential, CreateIdentity
 MAX_CREDENTIALS = 20
 
 
-def plan_identity(draft: Draft) -> bool:
-    """Returns whether there will be an identity to build on."""
+def plan_identity(draft: Draft) -> None:
     wanted = draft.target.identity
     match draft.estate.identities[wanted]:
         case Unreadable() as seen:
@@ -33,7 +32,6 @@ def plan_identity(draft: Draft) -> bool:
         case Identity() as identity:
             found = {"group": identity.id.group, "client ID": identity.client_id}
             draft.adopt(identity.id, "identity", identity.tags, found)
-    return draft.will_exist(wanted)
 
 
 def _strangers_under_default_name(draft: Draft, identity: Identity) -> list[str]:

@@ -1,6 +1,7 @@
 """--sops-config: the diff in the plan, the edit once the keys exist, and the files that are still on an old key."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from provision.azure.clouds import Cloud
@@ -11,39 +12,47 @@ from provision.gitops.sops import ConfigEdit, KeyUrl, Wanted, plan_edit, write_e
 from provision.handover.files import check_writable
 from provision.model.commands import command
 from provision.model.estate import Estate
-from provision.model.ids import AccountName
-from provision.model.problems import BadInput
+from provision.model.ids import ResourceId
+from provision.model.objects import SoftDeleted
+from provision.model.problems import BadInput, Failure, Problem, some_of
 from provision.model.spec import Target
 from provision.reconcile.bootstrap import Outcome
 
 # Stands in the diff for the version of a key that is yet to be made.
 _NEW_VERSION = "NEW-VERSION"
+_AFTER_RECOVERY = "sops-diff-after-recovery"
 
 
-def plan_sops_edit(
-    path: Path, estate: Estate, targets: Sequence[Target], cloud: Cloud, unfinished: Collection[AccountName] = ()
-) -> ConfigEdit:
+def plan_sops_edit(path: Path, estate: Estate, targets: Sequence[Target], cloud: Cloud) -> ConfigEdit:
     """Raises BadInput for a file that cannot be read, edited or written."""
     with_regex = {target.key for target in targets if target.workload.sops_path_regex}
     wanted = []
     for target in targets:
         regex = target.workload.sops_path_regex
-        if target.key and (regex or target.key not in with_regex) and target.workload.account not in unfinished:
+        if target.key and (regex or target.key not in with_regex):
             key = estate.key(target.key)
-            planned = KeyUrl(cloud.vault_url(target.key.parent.name), target.key.name, _NEW_VERSION)
+            # Without a version, those in the file are left as they are.
+            version = "" if _is_deleted(estate, target.key) else _NEW_VERSION
+            planned = KeyUrl(cloud.vault_url(target.key.parent.name), target.key.name, version)
             wanted.append(Wanted((key and KeyUrl.parse(key.url)) or planned, regex))
-    edit = plan_edit(path, list(dict.fromkeys(wanted)))
+    edit = plan_edit(path, wanted)
     if edit.changed and (unwritable := check_writable(path.resolve().parent, "--sops-config")):
         raise BadInput(unwritable)
+    if deleted := dict.fromkeys(t.key.name for t in targets if t.key and _is_deleted(estate, t.key)):
+        cause = f"The full diff is known after the recovery, which tells the version of {some_of(deleted)}."
+        edit = replace(edit, warnings=[*edit.warnings, Problem(_AFTER_RECOVERY, str(path), cause)])
     return edit
+
+
+def _is_deleted(estate: Estate, key: ResourceId) -> bool:
+    return any(isinstance(seen, SoftDeleted) for seen in (estate.vaults.get(key.parent), estate.keys.get(key)))
 
 
 def show_sops_edit(report: Report, edit: ConfigEdit) -> None:
     _record(report, edit, written=False)
     action = "unchanged" if not edit.changed else "to create" if edit.before is None else "to edit"
     report.screen.heading(f"{edit.path}: {action}")
-    for line in edit.diff:
-        report.screen.line("  ", Styled(line.expandtabs(), {"+": "good", "-": "notice"}.get(line[:1], "faint")))
+    _show_diff(report, edit)
     if edit.stale_files:
         report.screen.line(f"  `sops updatekeys` is needed for {count(len(edit.stale_files), 'file')}:")
         for path in edit.stale_files:
@@ -51,14 +60,37 @@ def show_sops_edit(report: Report, edit: ConfigEdit) -> None:
     report.warn(edit.warnings)
 
 
-def edit_sops_config(report: Report, path: Path, outcome: Outcome, cloud: Cloud) -> ConfigEdit:
+def edit_sops_config(
+    report: Report, path: Path, outcome: Outcome, cloud: Cloud, approved: ConfigEdit | None = None
+) -> ConfigEdit:
     """Planned anew, since only now is the version of a new key known."""
-    edit = plan_sops_edit(path, outcome.estate, outcome.targets, cloud, outcome.unfinished)
+    edit = plan_sops_edit(path, outcome.estate, outcome.targets, cloud)
+    waiting = [
+        target.workload.account
+        for target in outcome.targets
+        if target.key and (target.workload.account in outcome.unfinished or not outcome.estate.key(target.key))
+    ]
+    if edit.changed and waiting:
+        # All or nothing: without one workload's rule, its files would go to another's key.
+        cause = f"It was left as it is, because {some_of(waiting)} could not be finished."
+        report.warn([Problem("sops-config-not-edited", str(path), cause, "Run this again before you encrypt files.")])
+        return replace(edit, after=edit.before or b"", diff=[], stale_files=[])
+    if edit.changed and approved and approved.before != edit.before:
+        cause = "It changed after the plan was shown, and was left as it is."
+        raise Failure(Problem("sops-config-changed", str(path), cause, "Run this again."))
     if edit.changed:
         write_edit(edit)
         report.screen.heading(f"{'Wrote' if edit.before is None else 'Edited'} {path}")
+        if any(warning.code == _AFTER_RECOVERY for warning in report.warnings):
+            _show_diff(report, edit)
     _record(report, edit, written=edit.changed)
+    report.warn(edit.warnings)
     return edit
+
+
+def _show_diff(report: Report, edit: ConfigEdit) -> None:
+    for line in edit.diff:
+        report.screen.line("  ", Styled(line.expandtabs(), {"+": "good", "-": "notice"}.get(line[:1], "faint")))
 
 
 def _record(report: Report, edit: ConfigEdit, *, written: bool) -> None:
@@ -73,21 +105,21 @@ def _record(report: Report, edit: ConfigEdit, *, written: bool) -> None:
 def sops_steps(estate: Estate, targets: Sequence[Target], edit: ConfigEdit | None) -> Iterator[NextStep]:
     if edit is None:
         text = "Encrypt with the key, or have it put into .sops.yaml with --sops-config."
+        # Even with --azure-kv, sops fails if it finds a configuration with no rule for the file.
+        found = any((folder / ".sops.yaml").is_file() for folder in (Path.cwd(), *Path.cwd().parents))
+        sops = ("sops", "--config", "/dev/null") if found else ("sops",)
+        only_data = ("--encrypted-regex", "^(data|stringData)$")
         for key in filter(None, (estate.key(target.key) for target in targets if target.key)):
-            only_data = ("--encrypted-regex", "^(data|stringData)$")
-            yield NextStep(
-                "sops", text, (command("sops", "encrypt", "--azure-kv", key.url, *only_data, "secret.yaml"),)
-            )
+            yield NextStep("sops", text, (command(*sops, "encrypt", "--azure-kv", key.url, *only_data, "secret.yaml"),))
         return
     config = () if edit.path == Path(".sops.yaml") else ("--config", edit.path)
     for path in edit.stale_files:
         text = "Move the files that lack the key, or name an old version of it. Keep old versions enabled until then."
         yield NextStep("updatekeys", text, (command("sops", *config, "updatekeys", "--yes", _not_a_flag(path)),))
     if edit.changed:
-        encrypt = command("sops", *config, "encrypt", "--in-place", edit.path.parent / "secret.yaml")
-        yield NextStep(
-            "sops", f"Commit {edit.path}. A Secret that its rule matches is encrypted like this:", (encrypt,)
-        )
+        encrypt = (command("sops", *config, "encrypt", "--in-place", _not_a_flag(path)) for path in edit.example_files)
+        how = " A Secret that its rule matches is encrypted like this:" if edit.example_files else ""
+        yield NextStep("sops", f"Commit {edit.path}.{how}", tuple(encrypt))
 
 
 def _not_a_flag(path: Path) -> str:

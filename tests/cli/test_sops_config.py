@@ -1,8 +1,15 @@
 """--sops-config as part of a bootstrap. The shapes of the file are in tests/gitops."""
 
+import shlex
+from types import SimpleNamespace
+
 import pytest
 
+from provision.cli.sops_config import edit_sops_config
+from provision.gitops.sops import Wanted, plan_edit, read_config
+from provision.model.problems import Failure
 from tests.convergence.test_fleet import FILE, fleet, write_spec
+from tests.gitops.sops_shapes import KEY, put_encrypted
 from tests.shell import SOPS
 
 CONFIG = ("--sops-config", ".sops.yaml")
@@ -74,3 +81,82 @@ def test_a_key_never_goes_beyond_its_files_because_the_workload_that_names_them_
     shell.bootstrap(*FILE, status=1)
 
     assert not (shell.folder / ".sops.yaml").exists()
+
+
+NESTED = [
+    {"service_account": "a/outer", "vault": "fleet", "rbac": True, "key": "outer", "sops_path_regex": "^apps/"},
+    {"service_account": "a/inner", "vault": "fleet", "key": "inner", "sops_path_regex": "^apps/payments/"},
+]
+
+
+def test_a_failed_workload_holds_back_the_whole_edit_and_a_rerun_makes_it(empty, shell):
+    write_spec(shell, NESTED, sops_config=".sops.yaml")
+    empty.fail("PUT", "/a-inner$", 403, "RequestDisallowedByPolicy")
+
+    failed = shell.bootstrap(*FILE, status=1)
+
+    assert "sops-config-not-edited" in failed.warning_codes
+    assert not (shell.folder / ".sops.yaml").exists()
+    commands = shell.bootstrap(*FILE).steps["sops"]
+    rules = read_config(shell.folder / ".sops.yaml").rules
+    assert [[key.name for key in rule.keys] for rule in rules] == [["inner"], ["outer"]]
+
+    (shell.folder / "apps/payments").mkdir(parents=True)
+    for command, name in zip(commands, ("apps/payments/secret.yaml", "apps/secret.yaml"), strict=True):
+        (shell.folder / name).write_text("kind: Secret\nstringData: {a: hunter2}\n")
+        shell.paste(command)
+        assert "hunter2" not in (shell.folder / name).read_text()
+    (shell.folder / "apps/payments/db.env").write_text("PASSWORD=hunter2\n")
+    assert "hunter2" not in shell.run("sops", "encrypt", "apps/payments/db.env").stdout
+
+
+@pytest.mark.parametrize("deleted", ["vault", "key"])
+def test_a_recovery_plans_no_new_version(empty, shell, deleted):
+    write_spec(shell, [workload | {"rbac": False} for workload in NESTED], sops_config=".sops.yaml")
+    shell.bootstrap(*FILE)
+    if deleted == "vault":
+        empty.soft_delete_vault(empty.vault("fleet"))
+    else:
+        empty.soft_delete_key(empty.vault("fleet"), "outer")
+
+    planned = shell.bootstrap(*FILE, "--recover", "--operator", "me", "--dry-run")
+
+    assert planned.json["sops_config"]["diff"] == []
+    assert "sops-diff-after-recovery" in planned.warning_codes
+
+
+def test_warnings_that_only_the_recovered_version_brings_are_shown(empty, shell):
+    shell.bootstrap(*SOPS, *CONFIG)
+    vault = empty.vault("civic-argocd")
+    (key,) = read_config(shell.folder / ".sops.yaml").rules[0].keys
+    put_encrypted(shell.folder / "a.yaml", key, age=1)
+    new = empty.add_key(vault, "sops-key", ops=["encrypt", "decrypt"]).latest
+    empty.soft_delete_vault(vault)
+    assert "sops-drops-recipients" not in shell.bootstrap(*SOPS, *CONFIG, "--recover", "--dry-run").warning_codes
+
+    result = shell.bootstrap(*SOPS, *CONFIG, "--recover")
+
+    assert "sops-drops-recipients" in result.warning_codes
+    assert f"+    azure_keyvault: {key.vault_url}/keys/sops-key/{new.version}" in result.stderr
+
+
+def test_the_command_without_a_config_works_beside_one_that_has_no_rule_for_it(founding, shell):
+    (shell.folder / ".sops.yaml").write_text("creation_rules:\n- path_regex: tfvars$\n")
+    (shell.folder / "secret.yaml").write_text("kind: Secret\nstringData: {a: b}\n")
+
+    (encrypt,) = shell.bootstrap(*SOPS).steps["sops"]
+
+    assert "a: ENC[" in shell.paste(encrypt).stdout
+    assert "no matching" in shell.run(*shlex.split(encrypt.replace("--config /dev/null", "")), status=None).output
+
+
+def test_a_file_that_changed_since_the_approved_plan_is_left_alone(tmp_path, monkeypatch):
+    path = tmp_path / ".sops.yaml"
+    approved = plan_edit(path, [Wanted(KEY)])
+    path.write_text("creation_rules:\n- age: someone\n")
+    monkeypatch.setattr("provision.cli.sops_config.plan_sops_edit", lambda *_: plan_edit(path, [Wanted(KEY)]))
+
+    with pytest.raises(Failure, match="changed after the plan"):
+        edit_sops_config(None, path, SimpleNamespace(estate=None, targets=()), None, approved)
+
+    assert path.read_text() == "creation_rules:\n- age: someone\n"

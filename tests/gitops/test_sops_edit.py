@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from provision.gitops.sops import Wanted, plan_edit, write_edit
+from provision.gitops.sops import Wanted, plan_edit, read_config, write_edit
 from provision.model.problems import BadInput, Failure
 from tests.gitops.sops_shapes import KEY, OTHER, SHAPES, codes, edited, filled, put_encrypted, sides
 
@@ -28,7 +28,7 @@ def test_only_the_expected_bytes_change(tmp_path, shape, saved):
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [
-        ("tfvars only", []),
+        ("tfvars only", [("sops-encrypts-secrets-only", 4)]),
         ("no version", []),
         ("one rule after a comment", [("sops-encrypts-everything", 3)]),
         ("wrong field", [("sops-encrypts-everything", 2), ("sops-ignored-field", 2)]),
@@ -118,7 +118,6 @@ WITH_REGEX = {
      pgp: PGP
 >  - path_regex: ^prod/
 >    age: AGE
->    encrypted_regex: ^(data|stringData)$
 >    azure_keyvault: NEW
    # The rest
    - age: AGE
@@ -144,14 +143,12 @@ WITH_REGEX = {
  creation_rules:
    - path_regex: '^prod/'
      age: AGE
->    encrypted_regex: ^(data|stringData)$
 >    azure_keyvault: NEW
 """,
     "not into a dead rule with that pattern": r"""
  creation_rules:
 >  - path_regex: ^prod/
 >    age: AGE
->    encrypted_regex: ^(data|stringData)$
 >    azure_keyvault: NEW
    - age: AGE
    - path_regex: ^prod/
@@ -162,7 +159,6 @@ WITH_REGEX = {
    - path_regex: ^dev/
      age: AGE
 >  - path_regex: ^prod/
->    encrypted_regex: ^(data|stringData)$
 >    azure_keyvault: NEW
 """,
 }
@@ -174,25 +170,117 @@ def test_a_pattern_puts_the_key_where_it_takes_effect(tmp_path, shape):
     assert edited(tmp_path, before, Wanted(KEY, "^prod/")).after.decode() == after
 
 
-def test_a_pattern_that_no_relative_path_matches_is_refused(tmp_path):
-    with pytest.raises(BadInput, match="No path"):
-        edited(tmp_path, None, Wanted(KEY, r"^\./apps/"))
+@pytest.mark.parametrize(
+    "regex", [r"^\./apps", "./apps/", "^./apps", "^/apps", "../apps/", "^a/|^/b/", "(./a|./b)/", "apps/*.yaml", "^a/$"]
+)
+def test_a_pattern_that_misses_the_files_it_spells_is_refused(tmp_path, regex):
+    with pytest.raises(BadInput, match=r"No path|slashes"):
+        edited(tmp_path, None, Wanted(KEY, regex))
+
+
+@pytest.mark.parametrize("regex", ["/apps/", "(^|/)apps/", r"^(\./)?apps/", ".*/apps/", "^.+/a/", r"^\.ci/", "apps/*"])
+def test_a_pattern_that_only_looks_like_those_is_taken(tmp_path, regex):
+    assert edited(tmp_path, None, Wanted(KEY, regex)).changed
 
 
 def test_two_keys_for_one_pattern_share_a_rule(tmp_path):
     edit = edited(tmp_path, None, Wanted(KEY, "^a/"), Wanted(OTHER, "^a/"))
-    assert edit.after.decode().splitlines()[3:] == [f"    azure_keyvault: {OTHER},{KEY}"]
+    assert edit.after.decode().splitlines()[2:] == [f"    azure_keyvault: {KEY},{OTHER}"]
 
 
 def test_a_rule_over_other_encrypted_files_keeps_encrypting_everything(tmp_path):
     put_encrypted(tmp_path / "prod/helm.yaml", age=1, body="password: x\n")
-    edit = edited(tmp_path, CATCH_ALL, Wanted(KEY, "^prod/"))
+    edit = edited(tmp_path, CATCH_ALL, Wanted(KEY, r"^prod/.*\.yaml$"))
     assert b"encrypted_regex" not in edit.after
     assert codes(edit) == ["sops-encrypts-everything"]
 
 
-def test_encrypting_less_than_before_is_said(tmp_path):
-    assert codes(edited(tmp_path, CATCH_ALL, Wanted(KEY, "^prod/"))) == ["sops-encrypts-secrets-only"]
+SECRETS_RULE = "creation_rules:\n- path_regex: yaml$\n  encrypted_regex: ^(data|stringData)$\n  age: AGE\n"
+
+
+@pytest.mark.parametrize("before", [None, CATCH_ALL, SECRETS_RULE])
+def test_a_rule_is_limited_to_secrets_only_for_yaml_and_never_silently(tmp_path, before):
+    for regex, code in ((r"^prod/.*\.yaml$", "sops-encrypts-secrets-only"), ("^prod/", "sops-encrypts-everything")):
+        (folder := tmp_path / code).mkdir()
+        edit = edited(folder, before, Wanted(KEY, regex))
+        assert codes(edit) == [code]
+        assert bool(read_config(edit.path).rule_for("prod/a.yaml").selectors) == regex.endswith("$")
+
+
+NESTED = Wanted(OTHER, "^apps/"), Wanted(KEY, "^apps/pay/")
+IN_GROUP = "{azure_keyvault: [{vaultUrl: 'VAULT', key: other, version: V3}]}"
+
+
+def recipients(edit, path):
+    return [([key.name for key in group.keys], group.others) for group in read_config(edit.path).rule_for(path).groups]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("azure_keyvault: OTHER", [(["sops-key"], 0)]),
+        ("age: AGE\n  azure_keyvault: OTHER, VAULT/keys/ops/1", [(["ops", "sops-key"], 1)]),
+        ("azure_keyvault: ['OTHER']", [(["sops-key"], 0)]),
+        (f"key_groups: [{{age: [AGE]}}, {IN_GROUP}]", [([], 1), (["sops-key"], 0)]),
+        (f"key_groups: [{{merge: [{IN_GROUP}], age: [AGE]}}]", [(["sops-key"], 1)]),
+    ],
+)
+def test_a_later_workload_does_not_inherit_the_key_of_another(tmp_path, fields, expected):
+    edit = edited(tmp_path, f"creation_rules:\n- path_regex: ^apps/\n  {fields}\n", *NESTED)
+    assert recipients(edit, "apps/pay/a.yaml") == expected
+    assert "sops-key-beyond-its-files" not in codes(edit)
+
+
+@pytest.mark.parametrize(
+    ("age", "keys", "code"),
+    [(0, ["other", "sops-key"], "sops-key-beyond-its-files"), (1, ["sops-key"], "sops-drops-recipients")],
+)
+def test_it_is_inherited_only_as_the_one_way_into_a_file(tmp_path, age, keys, code):
+    file = put_encrypted(tmp_path / "apps/pay/a.yaml", OTHER, age=age)
+    edit = edited(tmp_path, "creation_rules:\n- path_regex: ^apps/\n  age: AGE\n  azure_keyvault: OTHER\n", *NESTED)
+    assert (recipients(edit, "apps/pay/a.yaml"), edit.stale_files) == ([(keys, 1)], [file])
+    assert "apps/pay/a.yaml" in edit.warnings[codes(edit).index(code)].cause
+
+
+def test_a_key_that_is_left_in_a_wider_rule_is_warned_of(tmp_path):
+    edited(tmp_path, None, Wanted(OTHER))
+    edit = edited(tmp_path, None, Wanted(OTHER, "^apps/web/"), Wanted(KEY, "^apps/pay/"))
+    assert recipients(edit, "apps/pay/a.yaml") == [(["sops-key"], 0)]
+    assert codes(edit).count("sops-key-beyond-its-files") == 1
+
+
+def test_a_key_stays_out_of_narrower_rules_that_other_workloads_asked_for(tmp_path):
+    edit = edited(tmp_path, None, Wanted(OTHER, "^(a|b)/"), Wanted(KEY, "^a/"), Wanted(KEY, "^b/"))
+    assert (recipients(edit, "a/a.yaml"), codes(edit)[-1]) == ([(["sops-key"], 0)], "sops-key-without-files")
+
+
+@pytest.mark.parametrize("before", [None, CATCH_ALL])
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("patterns", "path"),
+    [((r"\.enc\.yaml$", "^pay/"), "pay/secret.enc.yaml"), (("^(a|b)/", "^(b|c)/"), "b/secret.yaml")],
+)
+def test_of_patterns_that_overlap_the_first_wins_and_it_is_said(tmp_path, before, step, patterns, path):
+    first, second = patterns[::step]
+    edit = edited(tmp_path, before, Wanted(KEY, first), Wanted(OTHER, second))
+    assert recipients(edit, path)[0][0] == ["sops-key"]
+    assert f"{path}. It goes to {first}," in edit.warnings[codes(edit).index("sops-patterns-overlap")].cause
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "<  azure_keyvault: OLD, OTHER, NEW\n>  azure_keyvault: NEW, OTHER",
+        "   azure_keyvault: >-\n<    OLD,\n     NEW",
+        "<  azure_keyvault: ['OLD', 'NEW', 'OLD']\n>  azure_keyvault: ['NEW']",
+        "   azure_keyvault:\n   - NEW # now\n<  - OLD\n<  - OLD # then\n>  # then\n   - OTHER",
+        "   key_groups:\n   - azure_keyvault:\n     - {vaultUrl: 'VAULT', key: sops-key, version: V2}\n"
+        "<    - vaultUrl: VAULT\n<      key: sops-key\n<      version: V1\n     age: [AGE]",
+    ],
+)
+def test_two_versions_of_the_key_become_one(tmp_path, shape):
+    before, after = sides(f" creation_rules:\n - path_regex: yaml$\n{shape}")
+    assert edited(tmp_path, before).after.decode() == after
 
 
 def test_no_encrypted_file_is_taken_from_its_recipients(tmp_path):
@@ -206,8 +294,8 @@ def test_no_encrypted_file_is_taken_from_its_recipients(tmp_path):
 def test_files_that_a_narrower_rule_keeps_are_named(tmp_path):
     put_encrypted(tmp_path / "prod/db/a.yaml", age=1)
     edit = edited(tmp_path, "creation_rules:\n- path_regex: ^prod/db/\n  age: AGE\n", Wanted(KEY, "^prod/"))
-    assert (codes(edit), edit.stale_files) == (["sops-rule-without-key"], [])
-    assert "prod/db/a.yaml" in edit.warnings[0].cause
+    assert (codes(edit), edit.stale_files) == (["sops-encrypts-everything", "sops-rule-without-key"], [])
+    assert "prod/db/a.yaml" in edit.warnings[1].cause
 
 
 def test_stale_files_are_listed_even_if_the_configuration_is_right(tmp_path):

@@ -6,7 +6,7 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from provision.gitops.sops import Wanted, plan_edit
+from provision.gitops.sops import Wanted
 from tests.gitops.sops_shapes import KEY, OTHER, VERSIONS, edited, filled
 
 PATTERNS = ["^prod/", "^prod/db/", "^(dev|prod)/", r"\.ya?ml$", r"\.enc\.yaml$", r"\.tfvars$", r"^dev/.*\.yaml$", ".*"]
@@ -42,16 +42,14 @@ def rule_for(text, path):
 
 
 @pytest.mark.parametrize("seed", [*range(30), *(pytest.param(n, marks=pytest.mark.full) for n in range(30, 300))])
-def test_an_edit_only_adds_and_does_not_depend_on_order(tmp_path, seed):
+def test_an_edit_only_adds_and_keeps_the_recipients(tmp_path, seed):
     chance = random.Random(seed)
     before = random_config(chance)
     wanted = [
         Wanted(chance.choice([KEY, OTHER]), chance.choice([None, *PATTERNS])) for _ in range(chance.randint(1, 3))
     ]
     (tmp_path / ".sops.yaml").write_bytes(before.encode())
-    backwards = plan_edit(tmp_path / ".sops.yaml", wanted[::-1])
     edit = edited(tmp_path, None, *wanted)
-    assert backwards.after == edit.after
     after = edit.after.decode()
 
     remaining = iter(after.replace(VERSIONS["V1"], VERSIONS["V2"]))

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from provision.gitops.sops.config import AZURE, Rule, SopsConfig
 from provision.gitops.sops.encrypted import EncryptedFile
-from provision.gitops.sops.examples import is_yaml, shared, typical
+from provision.gitops.sops.examples import SECRET_PATHS, folder_of, is_yaml, narrower, shared, typical, within
 from provision.gitops.sops.files import CONFIG_NAME
 from provision.gitops.sops.keys import KeyUrl, Wanted
 from provision.gitops.sops.patterns import matches
-from provision.gitops.sops.placement import SECRET_FIELDS
-from provision.model.problems import Problem, near_names
+from provision.gitops.sops.placement import SECRET_FIELDS, keys_for
+from provision.model.problems import Problem, near_names, some_of
 
 Files = Mapping[str, EncryptedFile]
 
@@ -20,8 +21,8 @@ class Done:
     """What an edit did. Rules are given by their pattern, since lines and positions move."""
 
     joined: set[str] = field(default_factory=set)
-    # Those that encrypted whole files until now.
-    narrowed: set[str] = field(default_factory=set)
+    # Those that got `encrypted_regex`, new or copied.
+    secrets_only: set[str] = field(default_factory=set)
     # A new rule, and an old one from which it may take files.
     overlaps: list[tuple[str, str]] = field(default_factory=list)
 
@@ -38,6 +39,14 @@ def stale_paths(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> l
     ]
 
 
+def example_paths(config: SopsConfig, wanted: Sequence[Wanted]) -> list[str]:
+    found: dict[KeyUrl, str] = {}
+    for item in wanted:
+        if item.key not in found and (path := _example(config, item)):
+            found[item.key] = path
+    return list(dict.fromkeys(found.values()))
+
+
 def about_changes(config: SopsConfig, done: Done) -> Iterator[Problem]:
     for rule in config.rules:
         subject, regex = f"{config.path}:{rule.line}", rule.path_regex
@@ -46,15 +55,15 @@ def about_changes(config: SopsConfig, done: Done) -> Iterator[Problem]:
             yield Problem("sops-rules-overlap", subject, cause, "If that is wrong, move this rule up.")
         if regex not in done.joined or config.shadowed_by(rule):
             continue
-        if regex in done.narrowed:
-            cause = "In files that this rule encrypts from now on, all but data and stringData stays in plain text."
-            next_step = "Keep Helm values, .env files and the like out of it, or remove its encrypted_regex."
+        if regex in done.secrets_only:
+            cause = "Only Secrets may be encrypted under this rule: all but data and stringData stays in plain text."
+            next_step = "Keep Helm values and the like out of it, or remove its encrypted_regex: sops will not object."
             yield Problem("sops-encrypts-secrets-only", subject, cause, next_step)
         elif not rule.selectors and any(map(is_yaml, typical(regex))):
             cause = "This rule encrypts every value, and Flux needs a Secret's kind and metadata readable."
             next_step = (
                 f"If it is only for Secrets, add `encrypted_regex: {SECRET_FIELDS}`. That leaves other kinds of "
-                "file in plain text, so otherwise give Secrets their own rule with --sops-path-regex."
+                r"file in plain text, so otherwise give Secrets a --sops-path-regex that ends in \.ya?ml$."
             )
             yield Problem("sops-encrypts-everything", subject, cause, next_step)
 
@@ -75,6 +84,55 @@ def about_rules(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> I
                 yield from _about_other(config, rule, item, files, earlier)
 
 
+def about_patterns(config: SopsConfig, wanted: Sequence[Wanted]) -> Iterator[Problem]:
+    for item in wanted:
+        if item.path_regex and not any(rule.holds(item.key) for rule in config.rules):
+            cause = (
+                f"Other workloads' narrower patterns take every file of {item.path_regex}: {item.key.name} has none."
+            )
+            yield Problem("sops-key-without-files", str(config.path), cause, "Change one of the patterns.")
+    for one, other in combinations(dict.fromkeys(item.path_regex for item in wanted if item.path_regex), 2):
+        keys = {*keys_for(one, wanted).keys}, {*keys_for(other, wanted).keys}
+        if keys[0] == keys[1] or narrower(one, other) or narrower(other, one):
+            continue
+        for path in _likeliest_first(shared(one, other)):
+            rule = config.rule_for(path)
+            if not rule or rule.path_regex not in (one, other):
+                continue
+            if lacking := sorted(key.name for key in keys[0] | keys[1] if not rule.holds(key)):
+                cause = (
+                    f"{one} and {other} both match {path}. It goes to {rule.path_regex}, without {some_of(lacking)}."
+                )
+                next_step = (
+                    "If that is wrong, narrow a pattern or swap the rules. New ones follow the workloads' order."
+                )
+                yield Problem("sops-patterns-overlap", f"{config.path}:{rule.line}", cause, next_step)
+            break
+
+
+def about_strays(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> Iterator[Problem]:
+    """Keys that stand in a rule for more than their patterns, or in that of another workload."""
+    named = {item.path_regex for item in wanted}
+    for key in dict.fromkeys(item.key for item in wanted):
+        own = [item.path_regex or "" for item in wanted if item.key.same_key(key)]
+        for rule in config.rules:
+            regex = rule.path_regex
+            if "" in own or regex in own or not rule.holds(key) or config.shadowed_by(rule):
+                continue
+            if any(within(regex, mine) and not (regex in named and narrower(regex, mine)) for mine in own):
+                continue
+            cause = f"{key.name} is for {some_of(own)}, but also opens this rule's files ({regex or 'all others'})."
+            next_step = "If it should not, remove it from this rule."
+            if users := [
+                path
+                for path, file in files.items()
+                if config.rule_for(path) is rule and any(g.holds(key) for d in file.documents for g in d.groups)
+            ]:
+                cause += f" Encrypted with it: {some_of(users, 10)}."
+                next_step = "Once their readers have another key, remove it here and run `sops updatekeys` on them."
+            yield Problem("sops-key-beyond-its-files", f"{config.path}:{rule.line}", cause, next_step)
+
+
 def about_files(config: SopsConfig, wanted: Sequence[Wanted], files: Files, stale: Sequence[str]) -> Iterator[Problem]:
     for path, file in files.items():
         rule = config.rule_for(path)
@@ -82,12 +140,23 @@ def about_files(config: SopsConfig, wanted: Sequence[Wanted], files: Files, stal
             next_step = "If sops encrypted it, repair it and run `sops updatekeys` on it."
             yield Problem("sops-file-unreadable", str(file.path), file.unreadable, next_step)
     if losers := [path for path in stale if _loses_recipients(files[path], config.rule_for(path))]:
-        cause = f"`sops updatekeys` would remove recipients that are not in the rule from {some(losers)}."
+        cause = f"`sops updatekeys` would remove recipients that are not in the rule from {some_of(losers)}."
         yield Problem("sops-drops-recipients", str(config.path), cause, "First add those who still need access.")
 
 
-def some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+def _example(config: SopsConfig, item: Wanted) -> str | None:
+    holders = [rule for rule in config.rules if rule.holds(item.key)]
+    regex = item.path_regex or ""
+    paths = [*SECRET_PATHS, *typical(regex), *(path for rule in holders for path in typical(rule.path_regex))]
+    return next((p for p in _likeliest_first(paths) if matches(regex, p) and config.rule_for(p) in holders), None)
+
+
+def _likeliest_first(paths: Sequence[str]) -> list[str]:
+    def rank(path: str) -> tuple[bool, bool, int]:
+        name = path.removeprefix(folder_of(path))
+        return not is_yaml(path), name not in SECRET_PATHS, len(path) + name.endswith(".yml") * 2
+
+    return sorted(paths, key=rank)
 
 
 def _loses_recipients(file: EncryptedFile, rule: Rule | None) -> bool:
@@ -122,7 +191,7 @@ def _about_other(config: SopsConfig, rule: Rule, item: Wanted, files: Files, ear
 
     existing = list(filter(taken, files))
     if existing or (earlier and any(map(taken, shared(item.path_regex or "", rule.path_regex)))):
-        what = some(existing) or f"the files that match {rule.path_regex}"
+        what = some_of(existing) or f"the files that match {rule.path_regex}"
         cause = f"This rule is the first to match {what}, and it does not name {item.key.name}."
         next_step = "If the workload has to decrypt them, run this again with a --sops-path-regex for just those files."
         yield Problem("sops-rule-without-key", f"{config.path}:{rule.line}", cause, next_step)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -95,8 +96,14 @@ def parse_config(source: Source) -> SopsConfig:
 
 
 def key_in_group(node: Node) -> KeyUrl | None:
-    parts = plain(node) if isinstance(node, MappingNode) else {}
-    return KeyUrl.from_parts(parts.get("vaultUrl"), parts.get("key"), parts.get("version"))
+    return key_in_value(plain(node)) if isinstance(node, MappingNode) else None
+
+
+def key_in_value(value: Any) -> KeyUrl | None:
+    """One entry of `azure_keyvault`: a URL, or its parts as a key group has them."""
+    if isinstance(value, dict):
+        return KeyUrl.from_parts(value.get("vaultUrl"), value.get("key"), value.get("version"))
+    return KeyUrl.parse(value) if isinstance(value, str) else None
 
 
 class _Reader:

@@ -1,12 +1,13 @@
 """A configuration under change. Each step is made twice, in the text and in plain values, and the two must agree."""
 
+import contextlib
 import re
 from dataclasses import replace
 from typing import Any
 
-from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from provision.gitops.sops.config import AZURE, Rule, key_in_group, parse_config
+from provision.gitops.sops.config import AZURE, Rule, key_in_group, key_in_value, parse_config
 from provision.gitops.sops.keys import KeyUrl
 from provision.gitops.sops.source import Source, comma_list, invalid, mappings, plain
 from provision.gitops.sops.splice import Splice, Splicer, spliced
@@ -37,6 +38,18 @@ class Draft:
                     splices += found
                     line = line or (line_of(node) if found else None)
         self._commit(splices, _moved(self._values(), key), line, f"Set {key} by hand")
+        if splices:
+            self._drop_repeats(key)
+
+    def _drop_repeats(self, key: KeyUrl) -> None:
+        """Two versions of a key have just become the same."""
+        assert self.source.root
+        splicer = Splicer(self.source)
+        fields = filter(None, (entries(mapping).get(AZURE) for mapping in mappings(self.source.root)))
+        splices = [splice for field in fields for splice in _repeat_splices(splicer, field.value, key)]
+        # A repeat does no harm, so one that an anchor holds in place is no reason to refuse.
+        with contextlib.suppress(BadInput):
+            self._commit(splices, _once(self._values(), key), None, "")
 
     def join(self, rule: Rule, key: KeyUrl) -> None:
         values, splicer = self._values(), Splicer(self.source)
@@ -124,9 +137,29 @@ def _moved(value: Any, key: KeyUrl, azure: bool = False) -> Any:
         return [_moved(item, key, azure) for item in value]
     if not isinstance(value, dict):
         return ",".join(_moved_url(url, key) for url in comma_list(value)) if azure and value else value
-    if azure and _outdated(KeyUrl.from_parts(value.get("vaultUrl"), value.get("key"), value.get("version")), key):
+    if azure and _outdated(key_in_value(value), key):
         return value | {"version": key.version}
     return {name: _moved(item, key, name == AZURE) for name, item in value.items()}
+
+
+def _repeats(items: list[Any], key: KeyUrl) -> list[int]:
+    return [at for at, found in enumerate(map(key_in_value, items)) if found and found.same_version(key)][1:]
+
+
+def _repeat_splices(splicer: Splicer, node: Node, key: KeyUrl) -> list[Splice]:
+    if isinstance(node, SequenceNode):
+        return [splice for at in _repeats(plain(node), key) for splice in splicer.remove_item(node, at)]
+    urls = list(_URL.finditer(splicer.text, *splicer.span(node))) if isinstance(node, ScalarNode) else []
+    return [Splice(urls[at - 1].end(), urls[at].end(), "") for at in _repeats([url[0] for url in urls], key)]
+
+
+def _once(value: Any, key: KeyUrl, azure: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {name: _once(item, key, name == AZURE) for name, item in value.items()}
+    if isinstance(value, list):
+        repeats = _repeats(value, key) if azure else []
+        return [_once(item, key) for at, item in enumerate(value) if at not in repeats]
+    return ",".join(_once(comma_list(value), key, azure)) if azure and value else value
 
 
 def _meaning(value: Any, field: str = "") -> Any:

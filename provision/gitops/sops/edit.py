@@ -8,10 +8,10 @@ from pathlib import Path
 from provision.gitops.sops import advice, placement
 from provision.gitops.sops.config import Rule
 from provision.gitops.sops.draft import Draft
-from provision.gitops.sops.examples import examples, is_yaml, typical
+from provision.gitops.sops.examples import is_yaml, other_kinds, typical, why_misses
 from provision.gitops.sops.files import governed_files
 from provision.gitops.sops.keys import KeyUrl, Wanted
-from provision.gitops.sops.patterns import why_bad_regex
+from provision.gitops.sops.patterns import matches, why_bad_regex
 from provision.gitops.sops.placement import NewRule
 from provision.gitops.sops.source import Source, invalid, read_bytes
 from provision.model.problems import Problem
@@ -27,6 +27,8 @@ class ConfigEdit:
     warnings: list[Problem]
     # Those that need `sops updatekeys`, as `path.parent / relative path`.
     stale_files: list[Path]
+    # For each key, a path that its rule takes, in the same form.
+    example_files: list[Path]
 
     @property
     def changed(self) -> bool:
@@ -36,8 +38,8 @@ class ConfigEdit:
 def plan_edit(path: Path, wanted: Sequence[Wanted]) -> ConfigEdit:
     """Only reads. Raises BadInput."""
     for item in wanted:
-        if item.path_regex is not None and (why := why_bad_regex(item.path_regex)):
-            raise invalid(path, None, why, "Correct --sops-path-regex.")
+        if item.path_regex is not None and (why := why_bad_regex(item.path_regex) or why_misses(item.path_regex)):
+            raise invalid(path, None, why, "Correct --sops-path-regex, which is relative to this file's folder.")
     before = read_bytes(path)
     source = Source.decode(path, before or b"")
     wanted = placement.in_order(wanted)
@@ -46,11 +48,14 @@ def plan_edit(path: Path, wanted: Sequence[Wanted]) -> ConfigEdit:
     config, files, result = editor.draft.config, editor.files, editor.draft.source
     stale = advice.stale_paths(config, wanted, files)
     warnings = [*advice.about_changes(config, editor.done), *advice.about_rules(config, wanted, files)]
-    warnings += advice.about_files(config, wanted, files, stale)
+    warnings += advice.about_patterns(config, wanted)
+    warnings += [*advice.about_strays(config, wanted, files), *advice.about_files(config, wanted, files, stale)]
     old_name = "/dev/null" if before is None else str(path)
     diff = difflib.unified_diff(source.text.splitlines(), result.text.splitlines(), old_name, str(path), lineterm="")
     unique = list(dict.fromkeys(warnings))
-    return ConfigEdit(path, before, result.encode(), list(diff), unique, [files[name].path for name in stale])
+    stale_files = [files[name].path for name in stale]
+    example_files = [path.parent / name for name in advice.example_paths(config, wanted)]
+    return ConfigEdit(path, before, result.encode(), list(diff), unique, stale_files, example_files)
 
 
 class _Editor:
@@ -82,7 +87,7 @@ class _Editor:
         if rule.holds(item.key):
             return
         self._check_usable(rule)
-        unused = all(group.empty for group in rule.groups) and _only_yaml(rule.path_regex)
+        unused = all(group.empty for group in rule.groups)
         if rule.path_regex == item.path_regex or unused:
             self._limit_to_secrets(rule)
         self.draft.join(self.draft.config.rules[rule.index], item.key)
@@ -97,21 +102,28 @@ class _Editor:
         self.done.overlaps += [(new.path_regex, rule.path_regex) for rule in placement.overlapped(config, new)]
         if new.donor:
             self._check_usable(new.donor)
-        self.draft.insert_rule(new.index, new.fields())
+        taken = {
+            path: file
+            for path, file in self.files.items()
+            if matches(new.path_regex, path) and (old := config.rule_for(path)) and old.index >= new.index
+        }
+        fields = new.fields(without=placement.not_inherited(new, key, self.wanted, list(taken.values())))
+        self.draft.insert_rule(new.index, fields)
+        if fields.get("encrypted_regex") == placement.SECRET_FIELDS:
+            self.done.secrets_only.add(new.path_regex)
         self._limit_to_secrets(self.draft.config.rules[new.index])
         if not self.draft.config.rules[new.index].holds(key):
             self.draft.join(self.draft.config.rules[new.index], key)
         self.done.joined.add(new.path_regex)
 
     def _limit_to_secrets(self, rule: Rule) -> None:
-        """Not where it could leave values in plain text that are encrypted today."""
+        """Not where it could leave values in plain text that are encrypted today, or whole files that are not YAML."""
         files = [file for path, file in self.files.items() if self.draft.config.rule_for(path) is rule]
         only_secrets = all(file.documents and all(document.is_secret for document in file.documents) for file in files)
         for_manifests = all(is_yaml(path) and "values" not in path for path in typical(rule.path_regex))
-        if not rule.selectors and only_secrets and for_manifests:
+        if not rule.selectors and only_secrets and for_manifests and _only_yaml(rule.path_regex):
             self.draft.set_field(rule, "encrypted_regex", placement.SECRET_FIELDS)
-            if not all(group.empty for group in rule.groups):
-                self.done.narrowed.add(rule.path_regex)
+            self.done.secrets_only.add(rule.path_regex)
 
     def _check_usable(self, rule: Rule) -> None:
         """A key is of no use in a rule that sops refuses."""
@@ -128,4 +140,4 @@ class _Editor:
 
 
 def _only_yaml(regex: str) -> bool:
-    return bool(regex) and all(".yaml" in path or ".yml" in path for path in examples(regex))
+    return bool(regex) and not other_kinds(regex)

@@ -56,6 +56,29 @@ def within(inner: str, outer: str) -> bool:
     return bool(typical(inner)) and all(matches(outer, path) for path in typical(inner))
 
 
+def narrower(inner: str, outer: str) -> bool:
+    return within(inner, outer) and not within(outer, inner)
+
+
+def other_kinds(pattern: str) -> list[str]:
+    """The examples that are not YAML."""
+    return [path for path in examples(pattern) if ".yaml" not in path and ".yml" not in path]
+
+
+def why_misses(pattern: str) -> str | None:
+    """For a valid pattern that was written like a shell's path, and so misses the files that it spells."""
+    if re.search(r"/\*(\*|\\?\.\w)", pattern):
+        return f"{pattern} is read as a regular expression, in which /* means any number of slashes. Write /.* instead."
+    for stem in _stems(pattern):
+        start = re.match(r"(\.{0,2}/)*", stem)
+        rest = stem[start.end() :] if start else stem
+        # `/apps/` may well be meant for the middle of a path.
+        meant = (rest, f"x{stem}") if stem.startswith("/") else (rest,)
+        if rest != stem and not any(matches(pattern, path + end) for path in meant for end in _ENDINGS):
+            return f"No path starts with {stem}: sops tries {pattern} on paths such as apps/secret.yaml."
+    return None
+
+
 def shared(one: str, other: str) -> list[str]:
     """Paths that both patterns match. Often one is about the folder and the other about the name."""
     paths = [*typical(one), *typical(other)]

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from provision.gitops.sops.config import AZURE, RECIPIENT_FIELDS, RULE_FIELDS, Rule, SopsConfig
-from provision.gitops.sops.examples import SECRET_PATHS, folder_of, shared, typical, within
-from provision.gitops.sops.keys import Wanted
+from provision.gitops.sops.config import AZURE, RECIPIENT_FIELDS, RULE_FIELDS, Rule, SopsConfig, key_in_value
+from provision.gitops.sops.encrypted import EncryptedFile
+from provision.gitops.sops.examples import SECRET_PATHS, folder_of, narrower, other_kinds, shared, typical, within
+from provision.gitops.sops.keys import KeyGroup, KeyUrl, Wanted
 from provision.gitops.sops.patterns import matches
 from provision.gitops.sops.source import comma_list, invalid, plain
 
@@ -21,25 +22,57 @@ class NewRule:
     # The rule that had these files until now.
     donor: Rule | None = None
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, without: Sequence[KeyUrl]) -> dict[str, Any]:
         fields: dict[str, Any] = {"path_regex": self.path_regex}
-        for name, value in plain(self.donor.node).items() if self.donor else ():
-            ignored = name == AZURE and self.donor and self.donor.has_key_groups
-            if name in RULE_FIELDS and name != "path_regex" and value and not ignored:
+        if not self.donor:
+            return fields
+        ignored = {"path_regex", AZURE} if self.donor.has_key_groups else {"path_regex"}
+        if not all(matches(self.donor.path_regex, path) for path in other_kinds(self.path_regex)):
+            # It was chosen for the donor's kinds of file, and would leave the others in plain text.
+            ignored.add("encrypted_regex")
+        for name, value in _without(plain(self.donor.node), without).items():
+            if name in RULE_FIELDS and name not in ignored and value:
                 folded = name in RECIPIENT_FIELDS and isinstance(value, str) and "\n" in value
                 fields[name] = ",".join(comma_list(value)) if folded else value
         return fields
 
 
 def in_order(wanted: Sequence[Wanted]) -> list[Wanted]:
-    """Narrow patterns first, so that their rules do not inherit the keys that are wanted for wider ones."""
-    patterns = {item.path_regex for item in wanted if item.path_regex}
+    """As given, but a pattern comes before any wider one, and keys without a pattern come last."""
+    waiting = [item for item in dict.fromkeys(wanted) if item.path_regex]
+    ordered = []
 
-    def rank(item: Wanted) -> tuple[int, str, str]:
-        wider = sum(within(item.path_regex, other) for other in patterns) if item.path_regex else -1
-        return -wider, item.path_regex or "", str(item.key).lower()
+    def take(item: Wanted) -> None:
+        waiting.remove(item)
+        for other in list(waiting):
+            if other in waiting and narrower(other.path_regex or "", item.path_regex or ""):
+                take(other)
+        ordered.append(item)
 
-    return sorted(set(wanted), key=rank)
+    while waiting:
+        take(waiting[0])
+    return ordered + [item for item in dict.fromkeys(wanted) if not item.path_regex]
+
+
+def keys_for(regex: str, wanted: Sequence[Wanted]) -> KeyGroup:
+    return KeyGroup(tuple(item.key for item in wanted if item.path_regex == regex))
+
+
+def not_inherited(new: NewRule, key: KeyUrl, wanted: Sequence[Wanted], files: Sequence[EncryptedFile]) -> list[KeyUrl]:
+    """The donor's keys that are wanted for other files, but for those that `files` or a key group cannot do without."""
+    donor, own = new.donor, KeyGroup((key, *keys_for(new.path_regex, wanted).keys))
+    if not donor:
+        return []
+    foreign = KeyGroup(tuple(item.key for item in wanted if donor.holds(item.key) and not own.holds(item.key)))
+
+    def stranded(group: KeyGroup) -> bool:
+        stays = (own.holds(found) or (donor.holds(found) and not foreign.holds(found)) for found in group.keys)
+        return not any(stays) and not (group.others and donor.has_others)
+
+    needed = [group for file in files for document in file.documents for group in document.groups if stranded(group)]
+    # sops refuses an empty group, and the new key can fill only one.
+    needed += list(filter(stranded, donor.groups))[0 if donor.holds(key) else 1 :]
+    return [found for found in foreign.keys if not any(group.holds(found) for group in needed)]
 
 
 def place_for_secrets(config: SopsConfig) -> list[Rule] | NewRule:
@@ -56,8 +89,8 @@ def place_for_regex(
     if not paths:
         cause = f"No path was found that {regex} matches. sops tries it on paths such as apps/secret.yaml."
         raise invalid(config.path, None, cause, "Make --sops-path-regex relative to this file's folder, without ./")
-    narrower = [rule for rule in config.rules if rule.path_regex and within(rule.path_regex, regex)]
-    paths += [path for rule in narrower for path in typical(rule.path_regex)]
+    inner = [rule for rule in config.rules if rule.path_regex and within(rule.path_regex, regex)]
+    paths += [path for rule in inner for path in typical(rule.path_regex)]
     reached = {config.rule_for(path) for path in paths}
     takers = [rule for rule in config.rules if rule in reached]
     if same := [rule for rule in takers if rule.path_regex == regex]:
@@ -69,16 +102,17 @@ def place_for_regex(
         NewRule(rule.index, regex, rule)
         for at, rule in enumerate(takers)
         if folders == {folder_of(path) for path in paths if matches(rule.path_regex, path)}
-        and not any(later in narrower or later.path_regex in named for later in takers[at:])
+        and not any(later in inner or later.path_regex in named for later in takers[at:])
     ]
     if choices:
         return next((new for new in choices if not robbed(config, new, present)), choices[0])
     # Otherwise only the last taker gives up files, so that no rule's recipients gain or lose those of another.
     if None in reached:
         return NewRule(len(config.rules), regex)
-    if takers[-1] in narrower:
-        # Between them these have all the files, and a new rule would be dead.
-        return [rule for rule in takers if rule in narrower]
+    if takers[-1] in inner:
+        # Between them these have all the files, and a new rule would be dead. Another workload's stays its own.
+        theirs = [rule for rule in inner if rule.path_regex in named and narrower(rule.path_regex, regex)]
+        return [rule for rule in takers if rule in inner and rule not in theirs]
     return NewRule(takers[-1].index, regex, takers[-1])
 
 
@@ -95,6 +129,26 @@ def overlapped(config: SopsConfig, new: NewRule) -> list[Rule]:
     """Those that would lose files that do not exist yet."""
     paths = [path for rule in config.rules[new.index :] for path in shared(new.path_regex, rule.path_regex)]
     return list(robbed(config, new, paths))
+
+
+def _without(fields: dict[str, Any], keys: Sequence[KeyUrl]) -> dict[str, Any]:
+    """A rule or a key group without these keys."""
+
+    def stays(entry: Any) -> bool:
+        found = key_in_value(entry)
+        return not (found and any(map(found.same_key, keys)))
+
+    result = dict(fields)
+    for name in ("key_groups", "merge"):
+        if isinstance(fields.get(name), list):
+            result[name] = [_without(group, keys) if isinstance(group, dict) else group for group in fields[name]]
+    entries = comma_list(fields[AZURE]) if isinstance(fields.get(AZURE), str) else fields.get(AZURE) or []
+    if not all(map(stays, entries)):
+        left = list(filter(stays, entries))
+        result[AZURE] = (",".join(left) if isinstance(fields[AZURE], str) else left) or None
+        if not left and len(result) > 1:
+            del result[AZURE]
+    return result
 
 
 def _recipients(rule: Rule) -> dict[str, Any]:

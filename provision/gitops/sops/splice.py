@@ -75,6 +75,18 @@ class Splicer:
         end = self._end(dashes[index] if index < len(dashes) else sequence.end_mark.index)
         return [self._lines_after(self._past_comments(end, column) if index else end, lines, column)]
 
+    def remove_item(self, sequence: SequenceNode, index: int) -> list[Splice]:
+        """Any but the first. A comment after it stays."""
+        if sequence.flow_style:
+            start, end = (node.end_mark.index for node in sequence.value[index - 1 : index + 1])
+            return [Splice(start, end, "")] if sequence.start_mark.index < start < end else []
+        start, limit = [*self._dashes(sequence), sequence.end_mark.index][index : index + 2]
+        end = self._end(limit)
+        rest = self.text[end : next(_BREAK.finditer(self.text, end)).start()]
+        if rest.strip():
+            return [Splice(start, end + len(rest) - len(rest.lstrip()), "")]
+        return [Splice(len(self.text[:start].rstrip()), end, "")]
+
     def add_to_comma_list(self, mapping: MappingNode, node: Node, word: str) -> list[Splice]:
         start, end = self.span(node)
         style = getattr(node, "style", None)

@@ -77,7 +77,14 @@ def test_flux(empty, shell):
     (folder / "gotk-components.yaml").write_text(f"{json.dumps(account)}\n---\n{json.dumps(controller(*names))}")
     (folder / "gotk-sync.yaml").write_text(json.dumps(sync))
 
-    assert "Imports only. 5 to import" in follow(shell, "flux.md")
+    def sync_once_patched():
+        if (shell.folder / SECRET).exists():
+            (shell.folder / "built.yaml").write_text(
+                shell.run("kustomize", "build", folder).stdout.rpartition("---")[0]
+            )
+            shell.run("kubectl", "apply", "-f", "built.yaml")
+
+    assert "Imports only. 5 to import" in follow(shell, "flux.md", sync_once_patched)
 
     built = {item["kind"]: item for item in YAML(typ="safe").load_all(shell.run("kustomize", "build", folder).stdout)}
     assert built["Deployment"]["spec"]["template"]["metadata"]["labels"][USE] == "true"

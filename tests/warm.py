@@ -42,7 +42,8 @@ def run(arguments, folder, environment):
 @functools.cache
 def _server():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    server = subprocess.Popen([sys.executable, "-P", __file__], env={"LANG": "C.UTF-8"}, text=True, **pipes)
+    environment = {"LANG": "C.UTF-8", "PYTHONPATH": str(Path(__file__).parent.parent)}
+    server = subprocess.Popen([sys.executable, "-P", __file__], env=environment, text=True, **pipes)
     atexit.register(server.communicate)
     return server
 

@@ -18,7 +18,7 @@ workloads:
     service_account: payments/api
     identity: payments
     key: payments
-    sops_path_regex: '^apps/payments/'
+    sops_path_regex: '^apps/payments/.*\.ya?ml$'
   - <<: *app
     service_account: payments/worker
     identity: payments
@@ -27,7 +27,7 @@ workloads:
   - <<: *app
     service_account: permits/api
     key: permits
-    sops_path_regex: '^apps/permits/'
+    sops_path_regex: '^apps/permits/.*\.ya?ml$'
 
   # No vault: an identity with a role.
   - service_account: monitoring/exporter

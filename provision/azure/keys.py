@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from azure.core.credentials import TokenCredential
 from azure.keyvault.keys import KeyClient, KeyRotationPolicy, KeyVaultKey
 from azure.mgmt.keyvault import KeyVaultManagementClient
 
@@ -43,6 +44,10 @@ class Keys:
     def summary(self, vault: Vault, name: str) -> Key | Absent | Unreadable:
         return read(lambda: _from_arm(vault, self._arm(vault.id).get(vault.id.group, vault.id.name, name)))
 
+    def version(self, vault: Vault, name: str, version: str) -> Key | Absent | Unreadable:
+        arm = self._arm(vault.id)
+        return read(lambda: _from_arm(vault, arm.get_version(vault.id.group, vault.id.name, name, version)))
+
     def in_full(self, vault: Vault, name: str) -> Key | Absent | Unreadable:
         """Makes the two reads that Terraform makes, so a key that is not sealed is one the caller can plan."""
         bundle = self._ask_vault(vault, lambda client: client.get_key(name))
@@ -78,16 +83,18 @@ class Keys:
             raise
 
     def _client(self, vault: Vault) -> KeyClient:
-        return KeyClient(
-            vault.url,
-            self._connection.sign_in,
-            api_version=DATA_PLANE_API_VERSION,
-            transport=self._connection.transport,
-            retry_connect=1,
-        )
+        return key_client(self._connection, vault.url)
 
     def _arm(self, vault: ResourceId) -> Any:
         return self._connection.arm_client(KeyVaultManagementClient, vault.subscription, vaults.API_VERSION).keys
+
+
+def key_client(connection: Connection, vault_url: str, who: TokenCredential | None = None) -> KeyClient:
+    """Acts as the caller unless `who` is given."""
+    credential = who or connection.sign_in
+    return KeyClient(
+        vault_url, credential, api_version=DATA_PLANE_API_VERSION, transport=connection.transport, retry_connect=1
+    )
 
 
 def _sealed(summary: Key | Absent | Unreadable, refused: Absent | Unreadable) -> SeenKey:

@@ -2,11 +2,13 @@
 
 from provision.azure.clusters import Clusters
 from provision.azure.connection import Connection
+from provision.azure.cryptography import Cryptography
 from provision.azure.identities import Identities
 from provision.azure.keys import Keys
 from provision.azure.roles import Roles
 from provision.azure.sign_in import SignIn
 from provision.azure.vaults import Vaults
+from provision.azure.workload import Workloads
 from provision.model.progress import Progress
 
 
@@ -18,4 +20,6 @@ class Azure:
         self.identities = Identities(connection)
         self.vaults = Vaults(connection)
         self.keys = Keys(connection)
+        self.cryptography = Cryptography(connection)
+        self.workloads = Workloads(connection)
         self.roles = Roles(connection)

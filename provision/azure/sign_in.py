@@ -22,8 +22,8 @@ from azure.identity import (
     ManagedIdentityCredential,
 )
 
-from provision.azure.clouds import Cloud
 from provision.azure.sign_in_settings import TOKEN_REQUEST_URLS, SignInSettings
+from provision.model.clouds import Cloud
 from provision.model.ids import is_guid
 from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Caller, Principal
 from provision.model.problems import BadInput, Failure, Problem

@@ -48,13 +48,14 @@ Examples:
     "--defer-grants", is_flag=True, help="Leave role assignments to an administrator, and print the commands."
 )
 @click.option("--code-only", is_flag=True, help="Change nothing: write Terraform whose apply completes the chain.")
+@click.option("--no-prove", is_flag=True, help="Do not end by signing in as the account and decrypting.")
 @options.output_options
 @click.option("--check", is_flag=True, help="With --dry-run: exit 1 if anything would change.")
 @click.option("--subscription", metavar="ID", help=options.DEFAULT_SUBSCRIPTION)
 @options.connection_options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @options.json_option
-def bootstrap(file: Path | None, check: bool, yes: bool, as_json: bool, **flags: Any) -> None:
+def bootstrap(file: Path | None, check: bool, no_prove: bool, yes: bool, as_json: bool, **flags: Any) -> None:
     """Create what is missing of the chain from a ServiceAccount to its SOPS key, adopt what exists, and write
     Terraform whose first plan is imports only. Shows its plan and asks first. Never deletes anything."""
     if check and not flags["dry_run"]:
@@ -66,4 +67,4 @@ def bootstrap(file: Path | None, check: bool, yes: bool, as_json: bool, **flags:
 
         from provision.cli.bootstrap_run import BootstrapRun
 
-        BootstrapRun(report, shared, spec, yes=yes, check=check).run()
+        BootstrapRun(report, shared, spec, yes=yes, check=check, prove=not no_prove).run()

@@ -15,7 +15,9 @@ from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_outcome import operator_steps, show_outcome, wiring_steps
 from provision.cli.show_plan import change_document, show_plan
 from provision.cli.show_pods import show_pods
+from provision.cli.show_proofs import show_proofs
 from provision.cli.sops_config import edit_sops_config, plan_sops_edit, show_sops_edit, sops_steps
+from provision.doctor.claims import prove_targets
 from provision.gitops.sops import ConfigEdit
 from provision.handover.fit import match_imports
 from provision.handover.prepare import Handover, prepare
@@ -36,12 +38,13 @@ from provision.terraform.existing.sources import Sources
 
 
 class BootstrapRun:
-    def __init__(self, report: Report, shared: Shared, spec: Spec, *, yes: bool, check: bool) -> None:
+    def __init__(self, report: Report, shared: Shared, spec: Spec, *, yes: bool, check: bool, prove: bool) -> None:
         self._report = report
         self._shared = shared
         self._spec = spec
         self._yes = yes
         self._check = check
+        self._prove = prove
         self._destination = shared.destination(report.activity)
         self._sops_edit: ConfigEdit | None = None
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
@@ -56,7 +59,7 @@ class BootstrapRun:
         if reading.plan.writes and not report.problems and not reading.plan.problems:
             bootstrap, reading = self._heed_code(site, bootstrap, reading)
         report.epilogue = lambda: self._say_what_was_done(bootstrap.journal.done)
-        self._show_first_plan(site, reading)
+        self._show_first_plan(reading)
         if self._spec.code_only:
             run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
         elif self._shared.dry_run:
@@ -92,7 +95,11 @@ class BootstrapRun:
         hand_over(report, handover, self._destination, dry_run=False)
         edit = None
         if self._spec.sops_config and any(target.key for target in finished):
-            edit = edit_sops_config(report, self._spec.sops_config, outcome, site.azure.sign_in.cloud)
+            edit = edit_sops_config(report, self._spec.sops_config, outcome, approved=self._sops_edit)
+        if self._prove:
+            with report.activity.working("Proving"):
+                proofs = prove_targets(site, estate, finished, outcome.waiter)
+            show_proofs(report, proofs)
         if not (done or handover.files or report.problems or (edit and edit.changed)):
             report.screen.heading("Nothing to do: everything is in place.")
         rewired = {change.step.account for change in done if isinstance(change.step, WireAccount)}
@@ -106,12 +113,12 @@ class BootstrapRun:
         consumers = {workload.account: workload.consumer for workload in self._spec.workloads if workload.consumer}
         self._destination = replace(self._destination, consumers=consumers)
 
-    def _show_first_plan(self, site: Site, reading: Reading) -> None:
+    def _show_first_plan(self, reading: Reading) -> None:
         """Raises if anything stands in the way, once all of it is known."""
         report = self._report
         if path := self._spec.sops_config:
             try:
-                self._sops_edit = plan_sops_edit(path, reading.estate, reading.targets, site.azure.sign_in.cloud)
+                self._sops_edit = plan_sops_edit(path, reading.estate, reading.targets)
             except BadInput as bad:
                 report.problems += bad.problems
         self._show(reading.plan)

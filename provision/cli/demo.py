@@ -19,12 +19,13 @@ BOOTSTRAP = shlex.split(
     "bootstrap --cluster civic-aks -g civic --service-account argocd/aks-argocd "
     "--identity argocd --vault civic-argocd --key sops-key --out terraform --yes"
 )
+DOCTOR = shlex.split("doctor --cluster civic-aks -g civic argocd/aks-argocd --vault civic-argocd")
 
 
 @click.command(epilog="\b\nExample:\n  provision demo", short_help="See it work on a local stand-in for Azure.")
 def demo() -> None:
-    """Finish a half-made estate in the sandbox, show the Terraform, and let the real engine judge it. Needs no
-    Azure account, sends nothing off this machine, and leaves nothing behind."""
+    """Finish a half-made estate in the sandbox, show the Terraform, let the real engine judge it, and have doctor
+    find a fault. Needs no Azure account, sends nothing off this machine, and leaves nothing behind."""
     from provision.sandbox import ESTATES, Sandbox
 
     with Sandbox() as sandbox, tempfile.TemporaryDirectory(prefix="provision-demo-") as folder:
@@ -75,6 +76,13 @@ class _Story:
         self._screen.line(
             f"{count(len(sandbox.writes) - writes, 'write')} to Azure or the cluster, {count(changed, 'file')} changed."
         )
+
+        self._chapter("6. Months later, somebody tidies up the credential's issuer")
+        identity = sandbox.identity("argocd")
+        assert identity, "the founding estate has it"
+        for credential in identity.credentials.values():
+            credential.issuer = credential.issuer.rstrip("/")
+        self._provision(*DOCTOR, status=1)
         self._screen.line()
         self._screen.line("To try it by hand: provision sandbox --estate founding")
 
@@ -92,11 +100,14 @@ class _Story:
             return "the azurerm and kubernetes providers are not in a local mirror"
         return None
 
-    def _provision(self, *arguments: str, show: bool = True) -> None:
+    def _provision(self, *arguments: str, show: bool = True, status: int = 0) -> None:
         self._prompt("provision", *arguments)
         command = [sys.executable, "-m", "provision", *arguments]
         output = None if show else subprocess.DEVNULL
-        if subprocess.run(command, cwd=self._folder, env=self._sandbox.environment(), stdout=output).returncode:
+        if (
+            subprocess.run(command, cwd=self._folder, env=self._sandbox.environment(), stdout=output).returncode
+            != status
+        ):
             raise click.ClickException(f"`provision {arguments[0]}` failed in the demo, which is a bug.")
 
     def _files(self) -> dict[Path, bytes]:

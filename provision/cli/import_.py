@@ -37,13 +37,7 @@ Examples:
     help="Check that this principal could plan the result. Repeatable.",
 )
 @options.output_options
-@click.option(
-    "--subscription",
-    "subscriptions",
-    multiple=True,
-    metavar="ID",
-    help=f"The cluster's first, then others to search. Repeatable. {options.DEFAULT_SUBSCRIPTION}",
-)
+@options.subscriptions_option
 @options.connection_options
 @options.json_option
 def import_(

@@ -8,6 +8,7 @@ import click
 
 from provision.cli.bootstrap import bootstrap
 from provision.cli.demo import demo
+from provision.cli.doctor import doctor
 from provision.cli.import_ import import_
 from provision.cli.report import Report
 from provision.cli.sandbox import sandbox
@@ -24,7 +25,7 @@ def program() -> None:
     """
 
 
-for command in (bootstrap, import_, verify, demo, sandbox):
+for command in (bootstrap, import_, verify, doctor, demo, sandbox):
     program.add_command(command)
 
 

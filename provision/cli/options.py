@@ -52,6 +52,13 @@ def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+subscriptions_option = click.option(
+    "--subscription",
+    "subscriptions",
+    multiple=True,
+    metavar="ID",
+    help=f"The cluster's first, then others to search. Repeatable. {DEFAULT_SUBSCRIPTION}",
+)
 
 
 def cluster_options(*, required: bool = True) -> Callable[[F], F]:
@@ -71,7 +78,9 @@ connection_options = _all_of(
         help="How to sign in. auto: AZURE_* variables, ARM_* variables, the Azure CLI.",
     ),
     click.option("--kube-context", metavar="NAME", help="Reach the cluster through this kubeconfig context."),
-    click.option("--no-cluster", is_flag=True, help="Never connect to the cluster; write the account as a manifest."),
+    click.option(
+        "--no-cluster", is_flag=True, help="Never connect to the cluster. An account is written as a manifest."
+    ),
     click.option(
         "--timeout", type=Duration(), default="10m", show_default=True, help="When to stop waiting for Azure."
     ),
@@ -109,8 +118,8 @@ output_options = _all_of(
 
 
 @dataclass(frozen=True)
-class Shared:
-    """The values of the three groups of options above, and the cluster's subscription."""
+class Where:
+    """The values of the cluster and connection options, and the cluster's subscription."""
 
     cluster: str
     resource_group: str
@@ -119,6 +128,16 @@ class Shared:
     kube_context: str | None
     no_cluster: bool
     timeout: float
+
+    def __post_init__(self) -> None:
+        if self.no_cluster and self.kube_context:
+            raise click.UsageError("--no-cluster and --kube-context contradict each other.")
+
+
+@dataclass(frozen=True)
+class Shared(Where):
+    """With those of the output options."""
+
     out: Path | None
     account_owner: str | None
     gitops_out: Path | None
@@ -131,14 +150,13 @@ class Shared:
     dry_run: bool
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.plan_file and self.passed_on:
             raise click.UsageError("--plan makes no plan, so there is nothing to pass arguments to.")
         if narrowing := [
             word for word in self.passed_on if re.match(r"--?(target|exclude|destroy|refresh-only)", word)
         ]:
             raise click.UsageError(f"{narrowing[0]} would hide from the plan what the code declares: leave it out.")
-        if self.no_cluster and self.kube_context:
-            raise click.UsageError("--no-cluster and --kube-context contradict each other.")
         if self.no_cluster and self.account_owner == "terraform":
             raise click.UsageError(
                 "Terraform can import only an account that was read: drop --no-cluster or --account-owner."

@@ -54,11 +54,8 @@ def _by_hand(runner: Runner) -> str:
 def _has_old_client_id(estate: Estate, runner: Runner) -> bool:
     """As after a run that was cut off before it could say so."""
     account = estate.account(runner.account)
-    if runner.template is None or account is None:
-        return False
-    set_by_hand = {c.name for c in runner.template.containers if CLIENT_ID_VARIABLE in c.variables}
-    injected = (c for pod in runner.pods for c in pod.containers if c.is_injected and c.name not in set_by_hand)
-    return any(container.variables.get(CLIENT_ID_VARIABLE) != account.client_id for container in injected)
+    wanted = account and account.client_id
+    return bool(runner.template and wanted and any(runner.stale_values(CLIENT_ID_VARIABLE, wanted)))
 
 
 def _why_none(estate: Estate, target: Target) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from provision.azure.clouds import Cloud
 from provision.cli.next_steps import NextStep
 from provision.cli.report import Report
 from provision.cli.terminal import Styled, count
@@ -23,7 +22,7 @@ _NEW_VERSION = "NEW-VERSION"
 _AFTER_RECOVERY = "sops-diff-after-recovery"
 
 
-def plan_sops_edit(path: Path, estate: Estate, targets: Sequence[Target], cloud: Cloud) -> ConfigEdit:
+def plan_sops_edit(path: Path, estate: Estate, targets: Sequence[Target]) -> ConfigEdit:
     """Raises BadInput for a file that cannot be read, edited or written."""
     with_regex = {target.key for target in targets if target.workload.sops_path_regex}
     wanted = []
@@ -33,7 +32,7 @@ def plan_sops_edit(path: Path, estate: Estate, targets: Sequence[Target], cloud:
             key = estate.key(target.key)
             # Without a version, those in the file are left as they are.
             version = "" if _is_deleted(estate, target.key) else _NEW_VERSION
-            planned = KeyUrl(cloud.vault_url(target.key.parent.name), target.key.name, version)
+            planned = KeyUrl(estate.cloud.vault_url(target.key.parent.name), target.key.name, version)
             wanted.append(Wanted((key and KeyUrl.parse(key.url)) or planned, regex))
     edit = plan_edit(path, wanted)
     if edit.changed and (unwritable := check_writable(path.resolve().parent, "--sops-config")):
@@ -60,11 +59,9 @@ def show_sops_edit(report: Report, edit: ConfigEdit) -> None:
     report.warn(edit.warnings)
 
 
-def edit_sops_config(
-    report: Report, path: Path, outcome: Outcome, cloud: Cloud, approved: ConfigEdit | None = None
-) -> ConfigEdit:
+def edit_sops_config(report: Report, path: Path, outcome: Outcome, approved: ConfigEdit | None) -> ConfigEdit:
     """Planned anew, since only now is the version of a new key known."""
-    edit = plan_sops_edit(path, outcome.estate, outcome.targets, cloud)
+    edit = plan_sops_edit(path, outcome.estate, outcome.targets)
     waiting = [
         target.workload.account
         for target in outcome.targets

@@ -12,11 +12,12 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 
 from provision.kube.kubeconfig import Endpoint
-from provision.kube.pods import api_of, pod_from
+from provision.kube.pods import api_of, kustomization_from, pod_from
 from provision.model.estate import ClusterRight
 from provision.model.ids import AccountName
 from provision.model.objects import Absent, Account, Unreadable
-from provision.model.pods import Pod
+from provision.model.pods import Kustomization, Pod
+from provision.model.presets import KUSTOMIZATION_GROUP
 from provision.model.refusal import Refusal
 
 T = TypeVar("T")
@@ -63,6 +64,18 @@ class Kube:
     def pods(self, kind: str, namespace: str | None, **selectors: str) -> tuple[Pod, ...] | Unreadable:
         """The running pods, or the templates of one of the other POD_KINDS."""
         return self._list(api_of(kind), kind, namespace, lambda body: pod_from(kind, body), **selectors)
+
+    def kustomizations(self) -> tuple[Kustomization, ...] | Unreadable:
+        """Empty without Flux."""
+        return self._list(f"/apis/{KUSTOMIZATION_GROUP}/v1", "kustomization", None, kustomization_from)
+
+    def token(self, account: AccountName, audience: str) -> str:
+        """What a pod of the account would have mounted, for the shortest time that Kubernetes allows."""
+        spec = {"audiences": [audience], "expirationSeconds": 600}
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
+        return str(
+            self._send("POST", f"{_accounts_in(account.namespace)}/{account.name}/token", request)["status"]["token"]
+        )
 
     def namespace_phase(self, namespace: str) -> str | Absent | Unreadable:
         body = self._read(f"/api/v1/namespaces/{namespace}")

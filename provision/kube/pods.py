@@ -1,10 +1,11 @@
-"""Pods and pod templates, from the API's JSON."""
+"""Pods, pod templates and Flux's Kustomizations, from the API's JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from provision.model.ids import AccountName
-from provision.model.pods import CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE, Container, Pod
+from provision.model.pods import CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE, Container, Kustomization, Pod
 
 
 def api_of(kind: str) -> str:
@@ -18,6 +19,7 @@ def pod_from(kind: str, body: Mapping[str, Any]) -> Pod | None:
         return None
     pod = body if kind == "pod" else body["spec"].get("jobTemplate", body)["spec"]["template"]
     metadata, spec = pod.get("metadata") or {}, pod["spec"]
+    volumes = spec.get("volumes") or ()
     return Pod(
         kind=kind,
         name=outer["name"],
@@ -27,7 +29,29 @@ def pod_from(kind: str, body: Mapping[str, Any]) -> Pod | None:
         containers=tuple(map(_container, spec["containers"])),
         outer_labels={} if kind == "pod" else outer.get("labels") or {},
         owner=_owner(outer) if kind == "pod" else None,
+        token_audience=next((audience for audience in _audiences(volumes) if audience.startswith("api://")), None),
+        mounts_secrets_store=any((v.get("csi") or {}).get("driver") == "secrets-store.csi.k8s.io" for v in volumes),
     )
+
+
+def kustomization_from(body: Mapping[str, Any]) -> Kustomization:
+    namespace, spec = body["metadata"]["namespace"], body.get("spec") or {}
+    decryption = spec.get("decryption") or {}
+    account = decryption.get("serviceAccountName")
+    return Kustomization(
+        namespace,
+        body["metadata"]["name"],
+        PurePath((spec.get("path") or "").lstrip("/")),
+        decrypts=decryption.get("provider") == "sops",
+        secret=(decryption.get("secretRef") or {}).get("name"),
+        account=AccountName(namespace, account) if account else None,
+    )
+
+
+def _audiences(volumes: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    for volume in volumes:
+        for source in (volume.get("projected") or {}).get("sources") or ():
+            yield (source.get("serviceAccountToken") or {}).get("audience") or ""
 
 
 def _container(body: Mapping[str, Any]) -> Container:
@@ -38,7 +62,9 @@ def _container(body: Mapping[str, Any]) -> Container:
         return None if text and "$(" in text else text
 
     variables = (variable for variable in body.get("env") or () if variable["name"].startswith("AZURE_"))
-    return Container(body["name"], {variable["name"]: value(variable) for variable in variables})
+    return Container(
+        body["name"], {variable["name"]: value(variable) for variable in variables}, bool(body.get("envFrom"))
+    )
 
 
 def _owner(metadata: Mapping[str, Any]) -> tuple[str, str] | None:

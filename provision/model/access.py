@@ -7,7 +7,15 @@ from fnmatch import fnmatchcase
 
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
-from provision.model.objects import Absent, AccessPolicy, Permission, RoleAssignment, RoleDefinition, Vault
+from provision.model.objects import (
+    OPERATOR_TAG,
+    Absent,
+    AccessPolicy,
+    Permission,
+    RoleAssignment,
+    RoleDefinition,
+    Vault,
+)
 
 
 class Answer(Enum):
@@ -45,6 +53,16 @@ RECOVER_KEY = Operation("Microsoft.KeyVault/vaults/keys/recover/action", "Recove
 # What azurerm does to a key in every plan.
 PLAN_KEY = (GET_KEY, GET_ROTATION_POLICY)
 OPERATE_KEYS = (GET_KEY, LIST_KEYS, GET_ROTATION_POLICY, ENCRYPT, DECRYPT)
+# Beyond what Key Vault Crypto User has.
+MANAGE_KEYS = tuple(
+    Operation(f"Microsoft.KeyVault/vaults/keys/{action}", permission)
+    for action, permission in (
+        ("create/action", "Create"),
+        ("delete", "Delete"),
+        ("purge/action", "Purge"),
+        ("rotate/action", "Rotate"),
+    )
+)
 _USE_KEY = (
     ENCRYPT,
     DECRYPT,
@@ -78,7 +96,7 @@ def granting_assignments(
     return [
         assignment
         for assignment in estate.assignments_at(scope, principal_id)
-        if not assignment.condition and _role_allows(estate, assignment, operation)
+        if not assignment.condition and role_allows(estate, assignment, operation)
     ]
 
 
@@ -96,15 +114,16 @@ def policy_uses_keys(policy: AccessPolicy) -> bool:
 
 
 def role_uses_keys(estate: Estate, assignment: RoleAssignment) -> bool:
-    return any(_role_allows(estate, assignment, operation) for operation in _USE_KEY)
+    return any(role_allows(estate, assignment, operation) for operation in _USE_KEY)
 
 
 def _by_policy(estate: Estate, vault: Vault, principal_id: str, key_permission: str) -> Answer:
     if policy_allows(vault.policies_of(principal_id), key_permission):
         return Answer.YES
-    known = (principal_id, estate.caller.principal.object_id)
+    # Whoever made the vault signed in to do so, which no group does.
+    known = (principal_id.lower(), vault.tags.get(OPERATOR_TAG, "").lower())
     strangers = (p for p in vault.policies if p.object_id.lower() not in known and not p.application_id)
-    maybe_groups = (p for p in strangers if p.object_id.lower() not in estate.workload_principals)
+    maybe_groups = (p for p in strangers if p.object_id.lower() not in estate.not_groups)
     return Answer.UNKNOWN if policy_allows(maybe_groups, key_permission) else Answer.NO
 
 
@@ -130,11 +149,11 @@ def _by_roles(estate: Estate, principal_id: str, operation: Operation, scope: Re
         return Answer.UNKNOWN
     undecided = estate.assignments_at(scope, principal_id)
     undecided += [assignment for assignment in estate.group_assignments if estate.applies(assignment, scope)]
-    might_allow = any(a.role_guid not in estate.roles or _role_allows(estate, a, operation) for a in undecided)
+    might_allow = any(a.role_guid not in estate.roles or role_allows(estate, a, operation) for a in undecided)
     return Answer.UNKNOWN if might_allow else Answer.NO
 
 
-def _role_allows(estate: Estate, assignment: RoleAssignment, operation: Operation) -> bool:
+def role_allows(estate: Estate, assignment: RoleAssignment, operation: Operation) -> bool:
     role = estate.roles.get(assignment.role_guid)
     return role is not None and _allows(role.permissions, operation)
 

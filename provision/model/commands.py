@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from provision.model import access
 from provision.model.ids import ResourceId
-from provision.model.objects import AccessPolicy, Principal, Vault
+from provision.model.objects import AccessPolicy, Key, Principal, Vault
 
 
 def command(*words: object) -> str:
@@ -38,11 +38,36 @@ def on_cluster(verb: str, cluster: ResourceId, *flags: str) -> str:
     return command("az", "aks", verb, *_locate(cluster), *flags)
 
 
+def on_vault(verb: str, vault: ResourceId, *flags: str) -> str:
+    return command("az", "keyvault", verb, *_locate(vault), *flags)
+
+
+def on_key(key: Key, *settings: str) -> str:
+    """Changes that version."""
+    return command("az", "keyvault", "key", "set-attributes", "--id", key.url, *settings)
+
+
+def rotate_key(key: Key) -> str:
+    return command("az", "keyvault", "key", "rotate", "--vault-name", key.id.parent.name, "--name", key.id.name)
+
+
+def on_credential(verb: str, credential: ResourceId, *flags: str) -> str:
+    return _on_credentials(verb, credential.parent, "--name", credential.name, *flags)
+
+
+def list_credentials(identity: ResourceId) -> str:
+    return _on_credentials("list", identity, "--output", "table")
+
+
+def _on_credentials(verb: str, identity: ResourceId, *flags: str) -> str:
+    return command("az", "identity", "federated-credential", verb, *_locate(identity, "--identity-name"), *flags)
+
+
 def configure_extension(cluster: ResourceId, name: str, settings: Iterable[str]) -> str:
-    place = ("--subscription", cluster.subscription, "--resource-group", cluster.group, "--cluster-name", cluster.name)
+    place = _locate(cluster, "--cluster-name")
     extension = ("--cluster-type", "managedClusters", "--name", name)
     return command("az", "k8s-extension", "update", *place, *extension, "--config", *settings)
 
 
-def _locate(resource: ResourceId) -> tuple[str, ...]:
-    return "--subscription", resource.subscription, "--resource-group", resource.group, "--name", resource.name
+def _locate(resource: ResourceId, flag: str = "--name") -> tuple[str, ...]:
+    return "--subscription", resource.subscription, "--resource-group", resource.group, flag, resource.name

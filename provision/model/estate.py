@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from provision.model.clouds import PUBLIC, Cloud
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import (
     Absent,
@@ -23,7 +24,7 @@ from provision.model.objects import (
     Unreadable,
     Vault,
 )
-from provision.model.pods import Pod, Runner, runners
+from provision.model.pods import Kustomization, Pod, Runner, runners
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,11 @@ class Estate:
     cluster: Cluster
     read_at: datetime
     api_server: ApiServer | None = None
+    cloud: Cloud = PUBLIC
     kube_context: str | None = None
+    # As the API server itself tells it.
+    token_issuer: str | None = None
+    kustomizations: tuple[Kustomization, ...] | Unreadable = ()
     accounts: Mapping[AccountName, Account | Absent | Unreadable] = field(default_factory=dict)
     # Those whose accounts the caller may not list; None stands for all of them at once.
     unlisted_namespaces: frozenset[str | None] = frozenset()
@@ -64,6 +69,7 @@ class Estate:
     credentials: Mapping[ResourceId, tuple[Credential, ...] | Absent | Unreadable] = field(default_factory=dict)
     vaults: Mapping[ResourceId, SeenVault] = field(default_factory=dict)
     keys: Mapping[ResourceId, SeenKey] = field(default_factory=dict)
+    key_versions: Mapping[ResourceId, Key | Absent | Unreadable] = field(default_factory=dict)
     # By vault.
     key_names: Mapping[ResourceId, tuple[str, ...] | Absent | Unreadable] = field(default_factory=dict)
     # By scope: the assignments that apply there, inherited ones included.
@@ -95,6 +101,21 @@ class Estate:
     def account(self, name: AccountName) -> Account | None:
         seen = self.accounts.get(name)
         return seen if isinstance(seen, Account) else None
+
+    def knows_account(self, name: AccountName) -> bool:
+        """Whether its namespace was listed, so that it is absent if it is not here."""
+        return bool(self.accounts) and not {None, name.namespace} & self.unlisted_namespaces
+
+    def knows_credentials_of(self, identity_id: ResourceId) -> bool:
+        return isinstance(self.credentials.get(identity_id), tuple)
+
+    @property
+    def listed_kustomizations(self) -> tuple[Kustomization, ...]:
+        return self.kustomizations if isinstance(self.kustomizations, tuple) else ()
+
+    @property
+    def runners(self) -> list[Runner]:
+        return [runner for in_namespace in self._runners.values() for runner in in_namespace]
 
     def runners_in(self, namespace: str) -> list[Runner]:
         return self._runners.get(namespace, [])
@@ -147,11 +168,17 @@ class Estate:
     def group_assignments(self) -> tuple[RoleAssignment, ...]:
         """Those whose principal is, or may be, an Entra group."""
         every = (assignment for held in self._by_principal.values() for assignment in held.values())
-        return tuple(assignment for assignment in every if assignment.principal_type in ("Group", None))
+        return tuple(assignment for assignment in every if assignment.may_be_groups)
 
     @cached_property
     def workload_principals(self) -> frozenset[str]:
         return frozenset(identity.principal_id.lower() for identity in self._by_client_id.values())
+
+    @cached_property
+    def not_groups(self) -> frozenset[str]:
+        """GUIDs that are known to be no Entra group's."""
+        typed = (a.principal_id.lower() for _, a in self._listed if not a.may_be_groups)
+        return self.workload_principals | {self.caller.principal.object_id, *self._by_client_id, *typed}
 
     @cached_property
     def _runners(self) -> dict[str, list[Runner]]:

@@ -29,6 +29,13 @@ def label_pods(estate: Estate, runner: Runner) -> tuple[str, ...]:
     return patch_template(estate, runner, {"metadata": {"labels": {USE_LABEL: "true"}}})
 
 
+def set_variables(estate: Estate, runner: Runner, container: str, *changes: str) -> tuple[str, ...]:
+    """Each change is NAME=VALUE, or NAME- to remove it."""
+    return (
+        kubectl(estate, runner.account.namespace, "set", "env", runner.kind, runner.name, "-c", container, *changes),
+    )
+
+
 def restart(estate: Estate, runner: Runner) -> tuple[str, ...]:
     """Empty where the next pod is a new one anyway, or where nothing would make a deleted pod again."""
     namespace = runner.account.namespace

@@ -8,6 +8,9 @@ from functools import cached_property
 from provision.model.ids import AccountName, ResourceId
 
 TOKEN_EXCHANGE_AUDIENCE = "api://AzureADTokenExchange"
+IDENTITY_BINDING_AUDIENCE = "api://AKSIdentityBinding"
+# Of one identity.
+MAX_CREDENTIALS = 20
 # The Entra application behind every Entra-enabled AKS API server, in every cloud.
 AKS_SERVER_ID = "6dae42f8-4368-4678-94ff-3960e28e3630"
 CLIENT_ID_ANNOTATION = "azure.workload.identity/client-id"
@@ -192,6 +195,14 @@ class Key:
     backs_certificate: bool = False
     sealed: Unreadable | None = None
 
+    @property
+    def version(self) -> str:
+        return self.url.rsplit("/", 1)[-1]
+
+    @property
+    def is_rsa(self) -> bool:
+        return self.type in ("RSA", "RSA-HSM")
+
 
 @dataclass(frozen=True)
 class Permission:
@@ -228,6 +239,10 @@ class RoleAssignment:
     @property
     def id(self) -> ResourceId:
         return self.scope.resource("Microsoft.Authorization/roleAssignments", self.name)
+
+    @property
+    def may_be_groups(self) -> bool:
+        return self.principal_type not in ("User", "ServicePrincipal", "Device")
 
     @property
     def role_guid(self) -> str:

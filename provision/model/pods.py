@@ -1,13 +1,15 @@
-"""Pods, and the Deployments and the like that make them."""
+"""Pods, and the Deployments and the like that make them or, for Flux, stand in for them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from provision.model.ids import AccountName
 from provision.model.objects import USE_LABEL
 
 ROLLING_KINDS = ("deployment", "statefulset", "daemonset")
 POD_KINDS = ("pod", *ROLLING_KINDS, "cronjob")
+SKIP_CONTAINERS = "azure.workload.identity/skip-containers"
 CLIENT_ID_VARIABLE = "AZURE_CLIENT_ID"
 TENANT_ID_VARIABLE = "AZURE_TENANT_ID"
 TOKEN_FILE_VARIABLE = "AZURE_FEDERATED_TOKEN_FILE"
@@ -18,6 +20,12 @@ class Container:
     name: str
     # The AZURE_* variables. Only the two IDs have their value here, and only where the manifest spells it out.
     variables: Mapping[str, str | None] = field(default_factory=dict)
+    # It takes variables from a ConfigMap or a Secret as a whole.
+    has_unseen_variables: bool = False
+
+    @property
+    def may_set_client_id(self) -> bool:
+        return self.has_unseen_variables or CLIENT_ID_VARIABLE in self.variables
 
     @property
     def is_injected(self) -> bool:
@@ -38,6 +46,14 @@ class Pod:
     outer_labels: Mapping[str, str] = field(default_factory=dict)
     # Kind and name of what made a running pod.
     owner: tuple[str, str] | None = None
+    # Of the token for Entra that it mounts, by the webhook's doing or its own.
+    token_audience: str | None = None
+    mounts_secrets_store: bool = False
+
+    @property
+    def given_identity(self) -> list[Container]:
+        skipped = {name.strip() for name in self.annotations.get(SKIP_CONTAINERS, "").split(";")}
+        return [container for container in self.containers if container.name not in skipped]
 
     @property
     def labelled(self) -> bool:
@@ -58,8 +74,31 @@ class Runner:
     def labelled(self) -> bool:
         return self.template.labelled if self.template else all(pod.labelled for pod in self.pods)
 
+    def stale_values(self, variable: str, wanted: str) -> Iterator[tuple[Pod, str | None]]:
+        """The running pods to which the webhook gave another value."""
+        own = {c.name for c in (self.template.containers if self.template else ()) if variable in c.variables}
+        for pod in self.pods:
+            values = (c.variables.get(variable, "") for c in pod.containers if c.is_injected and c.name not in own)
+            yield from ((pod, value) for value in values if value is not None and value.lower() != wanted.lower())
+
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
+
+
+@dataclass(frozen=True)
+class Kustomization:
+    """Flux's."""
+
+    namespace: str
+    name: str
+    folder: PurePath
+    decrypts: bool
+    # What its spec.decryption names.
+    secret: str | None = None
+    account: AccountName | None = None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
 
 def runners(pods_and_templates: Iterable[Pod]) -> list[Runner]:

@@ -14,8 +14,17 @@ class Preset:
     title: str
     usual_account: AccountName
     usual_deployment: str
-    # A query for the Deployment that decrypts, in whatever namespace and under whatever release name.
-    selector: tuple[str, str]
+    # By which its Deployment is known in whatever namespace and release. Without them, by its usual name.
+    labels: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def selector(self) -> dict[str, str]:
+        if self.labels:
+            return {"labelSelector": ",".join(map("=".join, self.labels))}
+        return {"fieldSelector": f"metadata.name={self.usual_deployment}"}
+
+    def is_run_by(self, pod: Pod) -> bool:
+        return set(self.labels) <= pod.outer_labels.items() if self.labels else pod.name == self.usual_deployment
 
 
 ARGOCD = Preset(
@@ -23,16 +32,19 @@ ARGOCD = Preset(
     "Argo CD's repo-server",
     AccountName("argocd", "argocd-repo-server"),
     "argocd-repo-server",
-    ("labelSelector", "app.kubernetes.io/component=repo-server,app.kubernetes.io/part-of=argocd"),
+    (("app.kubernetes.io/component", "repo-server"), ("app.kubernetes.io/part-of", "argocd")),
 )
 FLUX = Preset(
     "flux",
     "Flux's kustomize-controller",
     AccountName("flux-system", "kustomize-controller"),
     "kustomize-controller",
-    ("fieldSelector", "metadata.name=kustomize-controller"),
 )
 PRESETS = {preset.name: preset for preset in (ARGOCD, FLUX)}
+
+
+def preset_of(template: Pod | None) -> Preset | None:
+    return next((preset for preset in PRESETS.values() if template and preset.is_run_by(template)), None)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from provision.model import ids, names
 from provision.model.ids import AccountName, ResourceId, is_guid
 from provision.model.objects import OPERATOR_TAG
 from provision.model.place import FLAGS, Place
+from provision.model.pods import POD_KINDS
 from provision.model.presets import PRESETS
 from provision.model.problems import BadInput, Problem
 from provision.model.spec import ME, RoleRequest, Workload
@@ -19,6 +20,15 @@ MAX_TAGS = 14
 MAX_TAG_VALUE = 256
 # Stands in for an account that was refused, so that reading can go on.
 NO_ACCOUNT = AccountName("", "")
+
+_SHORT_KINDS = {
+    "po": "pod",
+    "deploy": "deployment",
+    "sts": "statefulset",
+    "ds": "daemonset",
+    "cj": "cronjob",
+    "sa": "serviceaccount",
+}
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -129,6 +139,16 @@ class SpecReader:
             self.reject(f"service account {text!r}", "The namespace is missing.", "Write it as NAMESPACE/NAME.")
             return NO_ACCOUNT
         return AccountName(self.name(names.NAMESPACE, namespace), self.name(names.ACCOUNT, name))
+
+    def account_or_pod(self, text: str) -> tuple[AccountName, str | None]:
+        """NS/NAME, or NS/KIND/NAME with the kind as kubectl takes it."""
+        if text.count("/") != 2:
+            return self.account(text), None
+        namespace, typed, name = text.split("/")
+        kind = _SHORT_KINDS.get(typed.lower(), typed.lower().removesuffix("s"))
+        if kind not in (*POD_KINDS, "serviceaccount"):
+            self.reject(f"kind {typed!r}", "Its pods cannot be looked up.", f"Use one of {', '.join(POD_KINDS)}.")
+        return self.account(f"{namespace}/{name}"), kind if kind in POD_KINDS else None
 
     def group(self, text: str) -> str | ResourceId:
         if "/" not in text:

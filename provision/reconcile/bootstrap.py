@@ -43,6 +43,8 @@ class Outcome:
     # Each with the subjects of what it still lacks.
     unfinished: Mapping[AccountName, list[str]]
     problems: tuple[Problem, ...]
+    # With what is left of the timeout.
+    waiter: Waiter
 
     @property
     def finished(self) -> tuple[Target, ...]:
@@ -148,7 +150,7 @@ class Bootstrap:
                     problems += failure.problems
                 except Refusal as refusal:
                     problems.append(explain(f"key {key_id.name}", refusal))
-        return Outcome(replace(estate, keys=keys), reading.targets, held_back, tuple(problems))
+        return Outcome(replace(estate, keys=keys), reading.targets, held_back, tuple(problems), waiter)
 
     def _will_open(self, estate: Estate, vault: Vault, key: Key) -> bool:
         """Whether the key is closed to the caller only because a grant or a DNS name is still on its way."""

@@ -32,11 +32,10 @@ def find_consumers(site: Site, spec: Spec) -> tuple[Spec, list[Problem]]:
 def _deployments(site: Site, preset: Preset) -> tuple[Pod, ...] | Unreadable:
     if site.kube is None:
         return ()
-    selector = dict([preset.selector])
-    everywhere = site.kube.pods("deployment", None, **selector)
+    everywhere = site.kube.pods("deployment", None, **preset.selector)
     if isinstance(everywhere, tuple):
         return everywhere
-    return site.kube.pods("deployment", preset.usual_account.namespace, **selector) or everywhere
+    return site.kube.pods("deployment", preset.usual_account.namespace, **preset.selector) or everywhere
 
 
 def _settle(

@@ -76,17 +76,17 @@ def cluster_switches(cluster: Cluster) -> Iterator[Problem]:
 
 
 def cluster_access_command(caller: Caller, account: AccountName) -> str:
-    return _bind(caller, "edit", account.namespace)
+    return bind_role(caller, "edit", account.namespace)
 
 
 def account_reader_commands(caller: Caller, namespaces: Iterable[str]) -> tuple[str, ...]:
     """For the whole cluster, without namespaces."""
     role = "serviceaccount-reader"
     create = commands.command("kubectl", "create", "clusterrole", role, "--verb=get,list", "--resource=serviceaccounts")
-    return create, *(_bind(caller, role, namespace) for namespace in list(namespaces) or [""])
+    return create, *(bind_role(caller, role, namespace) for namespace in list(namespaces) or [""])
 
 
-def _bind(caller: Caller, role: str, namespace: str) -> str:
+def bind_role(caller: Caller, role: str, namespace: str) -> str:
     # AKS knows a person by user name, and an application by object ID.
     user = caller.name if caller.principal.type == "User" else caller.principal.object_id
     name = f"{role}-{caller.principal.object_id[:8]}"

@@ -34,7 +34,7 @@ def resolve(survey: Survey, workload: Workload) -> tuple[Target, list[Problem]]:
         except Failure as failure:
             problems.extend(failure.problems)
 
-    vault = _vault_named(survey, workload.vault) if isinstance(workload.vault, str) else workload.vault
+    vault = vault_named(survey, workload.vault) if isinstance(workload.vault, str) else workload.vault
     return Target(workload, identity, vault, tuple(roles)), problems
 
 
@@ -65,7 +65,7 @@ def _identity_in_use(survey: Survey, name: AccountName, default: ResourceId) -> 
     return federated[0] if federated else None
 
 
-def _vault_named(survey: Survey, name: str) -> ResourceId:
+def vault_named(survey: Survey, name: str) -> ResourceId:
     home = survey.site.cluster.id.group_id
     beside_cluster = home.resource(ids.VAULT, name)
     seen = survey.vault(beside_cluster)

@@ -42,6 +42,10 @@ class Survey:
             cluster=self.site.cluster,
             read_at=datetime.now(UTC),
             api_server=self.site.api_server,
+            cloud=self._azure.sign_in.cloud,
+            token_issuer=tables["cluster"].get("issuer"),
+            kustomizations=tables["cluster"].get("kustomizations", ()),
+            key_versions=dict(tables["key versions"]),
             kube_context=self.site.kube_context,
             accounts=dict(tables["accounts"]),
             unlisted_namespaces=self._refused("account lists"),
@@ -81,6 +85,14 @@ class Survey:
         if kube := self.site.kube:
             each(lambda kind: self._once("pods", (kind, namespace), lambda: kube.pods(kind, namespace)), POD_KINDS)
 
+    def kustomizations(self) -> None:
+        if kube := self.site.kube:
+            self._once("cluster", "kustomizations", kube.kustomizations)
+
+    def token_issuer(self) -> None:
+        if kube := self.site.kube:
+            self._once("cluster", "issuer", kube.issuer)
+
     def cluster_right(self, right: ClusterRight) -> None:
         if kube := self.site.kube:
             self._once("cluster rights", right, lambda: kube.allows(right))
@@ -111,6 +123,10 @@ class Survey:
 
     def listed_key(self, vault: Vault, name: str) -> SeenKey:
         return self._once("keys", vault.id.child("keys", name), lambda: self._azure.keys.get_listed(vault, name))
+
+    def key_version(self, vault: Vault, name: str, version: str) -> None:
+        version_id = vault.id.child("keys", name).child("versions", version)
+        self._once("key versions", version_id, lambda: self._azure.keys.version(vault, name, version))
 
     def key_names(self, vault: ResourceId) -> tuple[str, ...] | Absent | Unreadable:
         return self._once("key names", vault, lambda: self._azure.keys.names(vault))

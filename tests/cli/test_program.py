@@ -28,7 +28,7 @@ def on_a_terminal(shell, *command, answer):
 
 
 def test_help_loads_no_sdk(shell):
-    for command in ("bootstrap", "import", "verify", "demo", "sandbox"):
+    for command in ("bootstrap", "import", "verify", "doctor", "demo", "sandbox"):
         result = shell.run(sys.executable, "-X", "importtime", "-m", "provision", command, "--help")
 
         loaded = {line.rsplit("|", 1)[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
@@ -69,6 +69,7 @@ def test_the_demo_tells_the_whole_story(shell):
     assert time.monotonic() - started < 60
     assert "Imports only. 6 to import, 0 to add, 0 to change, 0 to destroy." in result.stdout
     assert "0 writes to Azure or the cluster, 0 files changed." in result.stdout
+    assert "differs from the cluster's only by a trailing slash" in result.stdout
     assert "Skipped" not in result.stdout
     assert list(shell.folder.iterdir()) == []
 
@@ -78,6 +79,7 @@ def test_the_demo_runs_without_the_real_tools_and_says_what_it_skipped(shell):
 
     assert "Skipped: the real kube-apiserver" in result.stdout
     assert "Skipped: the verdict" in result.stdout
+    assert "issuer-trailing-slash" in result.stdout
     assert "0 writes to Azure or the cluster, 0 files changed." in result.stdout
 
 

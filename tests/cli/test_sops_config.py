@@ -1,15 +1,12 @@
 """--sops-config as part of a bootstrap. The shapes of the file are in tests/gitops."""
 
 import shlex
-from types import SimpleNamespace
 
 import pytest
 
-from provision.cli.sops_config import edit_sops_config
-from provision.gitops.sops import Wanted, plan_edit, read_config
-from provision.model.problems import Failure
+from provision.gitops.sops import read_config
 from tests.convergence.test_fleet import FILE, fleet, write_spec
-from tests.gitops.sops_shapes import KEY, put_encrypted
+from tests.gitops.sops_shapes import put_encrypted
 from tests.shell import SOPS
 
 CONFIG = ("--sops-config", ".sops.yaml")
@@ -150,13 +147,10 @@ def test_the_command_without_a_config_works_beside_one_that_has_no_rule_for_it(f
     assert "no matching" in shell.run(*shlex.split(encrypt.replace("--config /dev/null", "")), status=None).output
 
 
-def test_a_file_that_changed_since_the_approved_plan_is_left_alone(tmp_path, monkeypatch):
-    path = tmp_path / ".sops.yaml"
-    approved = plan_edit(path, [Wanted(KEY)])
-    path.write_text("creation_rules:\n- age: someone\n")
-    monkeypatch.setattr("provision.cli.sops_config.plan_sops_edit", lambda *_: plan_edit(path, [Wanted(KEY)]))
+def test_a_file_that_changed_since_the_approved_plan_is_left_alone(founding, shell):
+    path = shell.folder / ".sops.yaml"
+    founding.after_write = lambda _: not path.write_text("creation_rules:\n- age: someone\n")
 
-    with pytest.raises(Failure, match="changed after the plan"):
-        edit_sops_config(None, path, SimpleNamespace(estate=None, targets=()), None, approved)
+    assert shell.bootstrap(*SOPS, *CONFIG, status=1).codes == ["sops-config-changed"]
 
     assert path.read_text() == "creation_rules:\n- age: someone\n"

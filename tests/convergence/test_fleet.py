@@ -171,3 +171,14 @@ def test_an_identity_is_not_shared_by_accident_in_a_group_that_a_flag_names(empt
     write_spec(shell, workloads, cluster={"name": "civic-aks", "resource_group": "staging"})
 
     assert "each would gain the other's access" in shell.bootstrap(*FILE, "-g", "civic", status=2).stderr
+
+
+def test_the_key_of_a_later_workload_is_recovered(empty, shell):
+    first, second = fleet(2, 0)
+    write_spec(shell, [first, second | {"key": "second"}])
+    shell.bootstrap(*FILE)
+    empty.soft_delete_key(empty.vault("fleet"), "second")
+
+    shell.bootstrap(*FILE, "--recover", "--operator", "me")
+
+    assert len(empty.vault("fleet").keys["second"].versions) == 1

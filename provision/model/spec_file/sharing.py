@@ -6,13 +6,12 @@ from typing import Any
 
 from provision.model.ids import ResourceId
 from provision.model.names import default_identity_name
+from provision.model.objects import MAX_CREDENTIALS
 from provision.model.place import Place
 from provision.model.spec import Workload
 from provision.model.spec_checks import vault_name
 from provision.model.spec_reader import NO_ACCOUNT, SpecReader
 
-# Azure's limit on an identity's federated credentials.
-MAX_WORKLOADS_PER_IDENTITY = 20
 # Keys in the file, and the fields of Workload that they set.
 _OF_IDENTITY = {"location": "identity_location"}
 _OF_VAULT = {"location": "vault_location", "rbac": "rbac", "no_purge_protection": "purge_protection"}
@@ -96,9 +95,9 @@ def _check_identity(read: SpecReader, subject: str, users: Sequence[_Entry]) -> 
                 "Give both an `identity`: different ones, or the same to share it.",
                 user.place,
             )
-    if len(users) > MAX_WORKLOADS_PER_IDENTITY:
-        cause = f"{len(users)} workloads use it, and Azure allows it {MAX_WORKLOADS_PER_IDENTITY} credentials."
-        read.reject(subject, cause, "Spread them over more identities.", users[MAX_WORKLOADS_PER_IDENTITY].place)
+    if len(users) > MAX_CREDENTIALS:
+        cause = f"{len(users)} workloads use it, and Azure allows it {MAX_CREDENTIALS} credentials."
+        read.reject(subject, cause, "Spread them over more identities.", users[MAX_CREDENTIALS].place)
     for first, *others in _groups(users, lambda user: (user.workload.credential or "").lower()):
         for other in others:
             read.reject(

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
-from provision.model.objects import Credential, Identity, Key, Vault
+from provision.model.objects import IDENTITY_BINDING_AUDIENCE, Credential, Identity, Key, Vault
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut, Selection, VaultPolicy
 from provision.reconcile.discovery.gaps import find_gaps
-from provision.reconcile.discovery.links import IDENTITY_BINDING_AUDIENCE, Link, Search, find_links, trusted_account
+from provision.reconcile.discovery.links import Link, Search, find_links, trusted_account
 from provision.reconcile.discovery.reach import Reach, find_reach
 
 

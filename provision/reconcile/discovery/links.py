@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
-from provision.model.objects import Credential, Identity
-
-IDENTITY_BINDING_AUDIENCE = "api://AKSIdentityBinding"
+from provision.model.objects import IDENTITY_BINDING_AUDIENCE, Credential, Identity
 
 
 @dataclass(frozen=True)

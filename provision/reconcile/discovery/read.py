@@ -1,6 +1,6 @@
 """Reads a cluster's whole estate: one list of each kind per subscription, and the rest side by side."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import TypeVar
 
@@ -23,6 +23,17 @@ def read_estate(survey: Survey, search: Search) -> Estate:
     site = survey.site
     if site.cluster.issuer is None:
         raise Failure(*cluster_switches(site.cluster))
+    together(partial(read_lists, survey, search), partial(read_credentials, survey, search))
+    links = find_links(survey.estate(), search)
+    each(survey.account, {link.account for link in links})
+    # An account that could not be listed has been read only now.
+    read_grants(
+        survey, search, {link.identity.id: link.identity for link in find_links(survey.estate(), search)}.values()
+    )
+    return survey.estate()
+
+
+def read_lists(survey: Survey, search: Search) -> None:
     together(
         *(partial(survey.accounts_in, namespace) for namespace in search.namespaces or [None]),
         partial(_read_identities, survey, search),
@@ -31,17 +42,21 @@ def read_estate(survey: Survey, search: Search) -> Estate:
         # Only to learn whether the other lists are whole: Azure filters those without a word.
         *(partial(survey.deleted_vaults, subscription) for subscription in search.subscriptions),
     )
-    links = find_links(survey.estate(), search)
-    each(survey.account, {link.account for link in links})
-    # An account that could not be listed has been read only now.
-    identities = {link.identity.id: link.identity for link in find_links(survey.estate(), search)}.values()
 
-    groups = {site.cluster.id.group_id, *search.identity_groups, *(identity.id.group_id for identity in identities)}
+
+def read_credentials(survey: Survey, search: Search) -> None:
+    identities = (identity.id for identity in _read_identities(survey, search))
+    each(survey.credentials, [identity for identity in identities if not survey.site.cluster.role_of(identity)])
+
+
+def read_grants(survey: Survey, search: Search, identities: Collection[Identity]) -> None:
+    """Their roles, and the vaults and keys that they reach."""
+    home = survey.site.cluster.id.group_id
+    groups = {home, *search.identity_groups, *(identity.id.group_id for identity in identities)}
     candidates = _list(survey.vaults_in, search.subscriptions, groups)
     _list(survey.assignments_in, search.subscriptions, groups | {vault.id.group_id for vault in candidates})
     _read_roles(survey, search, identities)
     _read_vaults(survey, identities, candidates)
-    return survey.estate()
 
 
 def _list(
@@ -55,7 +70,7 @@ def _list(
     return [item for found in each(request, scopes) for item in listed(found)]
 
 
-def _read_identities(survey: Survey, search: Search) -> None:
+def _read_identities(survey: Survey, search: Search) -> list[Identity]:
     cluster = survey.site.cluster
     for group, seen in zip(search.identity_groups, each(survey.identities_in, search.identity_groups), strict=True):
         if isinstance(seen, Absent):
@@ -64,8 +79,7 @@ def _read_identities(survey: Survey, search: Search) -> None:
             raise Failure(Problem("unknown-group", f"resource group {group.group}", cause, next_step))
         if isinstance(seen, Unreadable):
             raise Failure(unreadable(f"resource group {group.group}", seen, survey.site.caller, group))
-    found = _list(survey.identities_in, search.identity_groups or search.subscriptions, [cluster.id.group_id])
-    each(survey.credentials, [identity.id for identity in found if not cluster.role_of(identity.id)])
+    return _list(survey.identities_in, search.identity_groups or search.subscriptions, [cluster.id.group_id])
 
 
 def _read_roles(survey: Survey, search: Search, identities: Iterable[Identity]) -> None:

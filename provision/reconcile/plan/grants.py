@@ -27,7 +27,9 @@ def plan_operators(draft: Draft, vault: ResourceId) -> None:
     unfinished = not estate.keys_in(vault) or (draft.spec.defer_grants and _uses_rbac(draft, vault))
     if live is None or (live.was_created_by(caller) and unfinished):
         operators.insert(0, caller)
-    recovering_key = draft.spec.recover and isinstance(estate.keys.get(draft.target.key or vault), SoftDeleted)
+    recovering_key = draft.spec.recover and any(
+        key.parent == vault and isinstance(seen, SoftDeleted) for key, seen in estate.keys.items()
+    )
 
     for operator in dict.fromkeys(operators):
         operations = (*access.OPERATE_KEYS, *([access.RECOVER_KEY] if recovering_key and operator == caller else []))

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 
 from provision.model.names import default_credential_name
-from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Absent, Credential, Identity, Unreadable
+from provision.model.objects import MAX_CREDENTIALS, TOKEN_EXCHANGE_AUDIENCE, Absent, Credential, Identity, Unreadable
 from provision.reconcile.plan.changes import Action, Change, Draft, with_tags
 from provision.reconcile.steps import CreateCredential, CreateIdentity
-
-MAX_CREDENTIALS = 20
 
 
 def plan_identity(draft: Draft) -> None:

@@ -90,13 +90,13 @@ def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
             draft.conflict(wanted, "key", key.id.name, "key-unusable", f"SOPS cannot use it: {flaw}.", next_step)
         case Key() as key:
             wanted = key.id
-            found = {"type": f"{key.type} {key.size or ''}".strip(), "version": key.url.rsplit("/", 1)[-1]}
+            found = {"type": f"{key.type} {key.size or ''}".strip(), "version": key.version}
             draft.adopt(key.id, "key", None if key.sealed else key.tags, found)
     return wanted if draft.will_exist(wanted) else None
 
 
 def _why_sops_cannot_use(key: Key, now: datetime) -> str | None:
-    if key.type not in ("RSA", "RSA-HSM"):
+    if not key.is_rsa:
         return f"it is an {key.type} key, and SOPS needs RSA"
     if missing := [operation for operation in _SOPS_OPERATIONS if operation not in key.operations]:
         return f"it does not allow {' or '.join(missing)}"

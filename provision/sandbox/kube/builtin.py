@@ -63,6 +63,8 @@ class BuiltinServer:
         if (request.method, request.path) == ("POST", ACCESS_REVIEWS):
             return self._review_access(request.json(), user)
         path = RESOURCE_PATH.fullmatch(request.path)
+        if path and "." in (group := path["group"] or "") and not group.endswith(".k8s.io"):
+            raise Refusal(404, "NotFound", "the server could not find the requested resource")  # no CRD is installed
         kind = KINDS.get(path["plural"]) if path else None
         if not path or not kind or kind.group != (path["group"] or "") or request.method not in VERBS:
             raise UnknownRoute(request)

@@ -1,0 +1,116 @@
+"""A chain with a mark for each link, to read and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from provision.cli.terminal import Screen, Styled, count
+from provision.doctor.chain import Chain
+from provision.doctor.examine import Entry
+from provision.doctor.findings import Link
+from provision.doctor.proof import Proof
+from provision.model import access
+from provision.model.problems import some_of
+
+# Each state with its mark, its mark in ASCII, and its style.
+_MARKS = {
+    "ok": ("✓", "+", "good"),
+    "error": ("✗", "x", "bad"),
+    "unknown": ("?", "?", "notice"),
+    "warning": ("!", "!", "notice"),
+    "unchecked": ("·", "-", "faint"),
+}
+
+
+class ChainView:
+    """`entries` are those about this chain, the worst first."""
+
+    def __init__(self, chain: Chain, entries: Sequence[Entry], proofs: Sequence[Proof]) -> None:
+        self.chain = chain
+        self.objects = _objects(chain) | ({Link.PROOF: "; ".join(map(proof_text, proofs))} if proofs else {})
+        worst = {entry.link: entry.finding.severity.value for entry in reversed(entries)}
+        links = [link for link in Link if link in self.objects or link in worst]
+        self.states = {link: worst.get(link) or ("ok" if self.objects[link] else "unchecked") for link in links}
+
+    @property
+    def broken(self) -> bool:
+        return "error" in self.states.values()
+
+    def show(self, screen: Screen) -> None:
+        screen.heading(str(self.chain.name))
+        for link, state in self.states.items():
+            screen.line("  ", mark(screen, state), f" {link:11}", Styled(self.objects.get(link, ""), "faint"))
+
+    def show_in_a_row(self, screen: Screen, width: int) -> None:
+        marks = (part for link, state in self.states.items() for part in ("  ", mark(screen, state), f" {link}"))
+        screen.line("  ", Styled(str(self.chain.name).ljust(width), "strong"), *marks)
+
+    def document(self) -> dict[str, Any]:
+        chain = self.chain
+        return {
+            "service_account": str(chain.name),
+            "identity": chain.identity and str(chain.identity.id),
+            "keys": [str(aim.key) for aim in chain.aims if aim.key],
+            "links": self.states,
+        }
+
+
+def mark(screen: Screen, state: str) -> Styled:
+    symbol, plain, style = _MARKS[state]
+    return Styled(symbol if screen.has_unicode else plain, style)
+
+
+def proof_text(proof: Proof) -> str:
+    if proof.finding:
+        return "failed" if proof.finding.is_error else "not proved"
+    return f"signed in and decrypted with {proof.key.id.parent.name}/{proof.key.id.name}" if proof.key else "signed in"
+
+
+def proof_document(proof: Proof) -> dict[str, Any]:
+    return {
+        "service_account": str(proof.account),
+        "key_url": proof.key and proof.key.url,
+        "outcome": proof.outcome,
+        "reached": proof.reached,
+        "reason": proof.finding and proof.finding.message,
+    }
+
+
+def _objects(chain: Chain) -> dict[Link, str]:
+    """What stands at each link. Empty where the link before it gave no way to find out."""
+    estate, identity = chain.estate, chain.identity
+    credential = estate.credential_for(identity.id, chain.name) if identity else None
+    users = [
+        f"{runner} ({count(len(runner.pods), 'pod')})" if runner.template else str(runner) for runner in chain.runners
+    ]
+    objects = {
+        Link.CLUSTER: estate.cluster.id.name,
+        Link.POD: some_of([*users, *(f"Kustomization {k.name}" for k in chain.kustomizations)]),
+        Link.ACCOUNT: f"client ID {chain.client_id or 'not set'}" if chain.account else "",
+        Link.CREDENTIAL: credential.id.name if credential else "",
+        Link.IDENTITY: identity.id.name if identity else "",
+        Link.GRANT: _grants(chain),
+    }
+    if chain.aims:
+        objects[Link.VAULT] = some_of(dict.fromkeys(aim.vault.name for aim in chain.aims))
+        objects[Link.KEY] = some_of(aim.key.name for aim in chain.aims if aim.key and estate.vault(aim.vault))
+    if chain.is_flux and chain.is_for_sops and estate.listed_kustomizations:
+        objects[Link.FLUX] = count(len(estate.listed_kustomizations), "Kustomization")
+    return objects
+
+
+def _grants(chain: Chain) -> str:
+    estate, identity = chain.estate, chain.identity
+    if identity is None:
+        return ""
+    stated = next((aim for aim in chain.aims if aim.stated and aim.key), None)
+    vaults = filter(None, map(estate.vault, [stated.vault] if stated else estate.vaults))
+    policies = [f"policy on {v.id.name}" for v in vaults if not v.rbac and v.policies_of(identity.principal_id)]
+    roles = estate.assignments_of(identity.principal_id)
+    if stated and stated.key:
+        vault = estate.vault(stated.vault)
+        roles = (
+            access.granting_assignments(estate, identity.principal_id, access.DECRYPT, stated.key)
+            if vault and vault.rbac
+            else []
+        )
+    return some_of([*policies, *(f"{estate.role_name(role)} on {role.scope.name}" for role in roles)])

@@ -1,0 +1,144 @@
+"""Follows an account to its identity and its keys, also across a broken link. Pure."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from provision.doctor.aims import Aim, found_aims
+from provision.model import access
+from provision.model.access import Answer, may
+from provision.model.estate import Estate
+from provision.model.ids import AccountName, ResourceId
+from provision.model.objects import USE_LABEL, Account, Credential, Identity
+from provision.model.pods import CLIENT_ID_VARIABLE, Kustomization, Runner
+from provision.model.presets import FLUX, preset_of
+
+_PREFIX = "azure.workload.identity"
+
+
+@dataclass(frozen=True)
+class Chain:
+    estate: Estate
+    name: AccountName
+    # What the pods are given, or all of them set for themselves.
+    client_id: str | None
+    # The one that the account is evidently meant to use, even if `client_id` is not its.
+    identity: Identity | None
+    # With a credential for this account.
+    trusting: tuple[Identity, ...]
+    aims: tuple[Aim, ...] = ()
+
+    @property
+    def account(self) -> Account | None:
+        return self.estate.account(self.name)
+
+    @property
+    def runners(self) -> list[Runner]:
+        return self.estate.runners_of(self.name)
+
+    @property
+    def kustomizations(self) -> list[Kustomization]:
+        """Those that Flux decrypts as this account without any pod."""
+        return [k for k in self.estate.listed_kustomizations if k.account == self.name]
+
+    @property
+    def token_audience(self) -> str | None:
+        """As a pod of the account has it projected."""
+        pods = (pod for runner in self.runners for pod in (runner.template, *runner.pods) if pod)
+        return next((pod.token_audience for pod in pods if pod.token_audience), None)
+
+    @property
+    def needs_annotation(self) -> bool:
+        """False where the application may well set a client ID of its own, which cannot be seen."""
+        templates = (runner.template for runner in self.runners if runner.template)
+        if any(container.may_set_client_id for template in templates for container in template.containers):
+            return False
+        in_use = self.identity is not None or any(runner.labelled for runner in self.runners)
+        return self.account is not None and (self.is_for_sops or not in_use)
+
+    @property
+    def is_flux(self) -> bool:
+        return self.name == FLUX.usual_account or any(preset_of(r.template) is FLUX for r in self.runners)
+
+    @property
+    def is_for_sops(self) -> bool:
+        """Then the client ID has to come from the environment: sops has no setting for it."""
+        known_tool = self.is_flux or any(preset_of(runner.template) for runner in self.runners)
+        return any(aim.stated or (known_tool and aim.firm) for aim in self.aims) or bool(self.kustomizations)
+
+
+class Tracer:
+    def __init__(self, estate: Estate) -> None:
+        self._estate = estate
+        identities = sorted(filter(None, map(estate.identity, estate.identities)), key=lambda identity: identity.id)
+        self._by_principal = {identity.principal_id.lower(): identity for identity in identities}
+        self._by_subject: defaultdict[str, list[tuple[Identity, Credential]]] = defaultdict(list)
+        for identity in identities:
+            for credential in estate.credentials_of(identity.id):
+                self._by_subject[credential.subject.strip().lower()].append((identity, credential))
+
+    def accounts_in_use(self) -> list[AccountName]:
+        """Every account that anything marks as meant for workload identity."""
+        estate = self._estate
+        names = {runner.account for runner in estate.runners if runner.labelled}
+        names |= {runner.account for runner in estate.runners if self._trusting(runner.account)}
+        for account in filter(None, map(estate.account, estate.accounts)):
+            marks = (*account.annotations, *(label for label in account.labels if label != USE_LABEL))
+            if any(mark.lower().startswith(_PREFIX) for mark in marks) or self._trusting(account.name):
+                names.add(account.name)
+        names |= {kustomization.account for kustomization in estate.listed_kustomizations if kustomization.account}
+        # Where the cluster cannot be asked, the credentials are all there is.
+        trusted = (AccountName.of_subject(subject) for subject in self._by_subject)
+        names |= {name for name in trusted if name and self._trusting(name) and not estate.knows_account(name)}
+        return sorted(names)
+
+    def involved(self, name: AccountName) -> list[Identity]:
+        """Every identity that the account or its pods name, or that nearly trusts it."""
+        account = self._estate.account(name)
+        templates = (runner.template for runner in self._estate.runners_of(name) if runner.template)
+        guids = [
+            account and account.client_id,
+            *(c.variables.get(CLIENT_ID_VARIABLE) for t in templates for c in t.containers),
+        ]
+        named = filter(None, (self._named(guid or "") for guid in guids))
+        return [*named, *(identity for identity, _ in self._by_subject.get(name.subject, ()))]
+
+    def trace(self, name: AccountName, key: ResourceId | None = None) -> Chain:
+        """`key` is what the account should be able to decrypt with. Without it, the grants that are found tell."""
+        account = self._estate.account(name)
+        client_id = (account and account.client_id) or self._set_by_pods(name)
+        trusting = self._trusting(name)
+        identity = self._meant_identity(name, client_id or "", trusting, key)
+        chain = Chain(self._estate, name, client_id, identity, trusting)
+        if key:
+            return replace(chain, aims=(Aim(key.parent, key, stated=True, firm=True),))
+        return replace(chain, aims=found_aims(self._estate, identity)) if identity else chain
+
+    def _named(self, guid: str) -> Identity | None:
+        guid = guid.strip().lower()
+        return self._estate.identity_with_client_id(guid) or self._by_principal.get(guid)
+
+    def _trusting(self, name: AccountName) -> tuple[Identity, ...]:
+        candidates = self._by_subject.get(name.subject, ())
+        return tuple(identity for identity, c in candidates if c.trusts(self._estate.cluster.issuer, name))
+
+    def _set_by_pods(self, name: AccountName) -> str | None:
+        containers = (
+            c for runner in self._estate.runners_of(name) if runner.template for c in runner.template.containers
+        )
+        values = {c.variables[CLIENT_ID_VARIABLE] for c in containers if CLIENT_ID_VARIABLE in c.variables}
+        return values.pop() if len(values) == 1 else None
+
+    def _meant_identity(
+        self, name: AccountName, client_id: str, trusting: tuple[Identity, ...], key: ResourceId | None
+    ) -> Identity | None:
+        def decrypts(identity: Identity) -> bool:
+            return key is not None and may(self._estate, identity.principal_id, access.DECRYPT, key) is Answer.YES
+
+        named = self._named(client_id)
+        nearly = [identity for identity, _ in self._by_subject.get(name.subject, ())]
+        if named and (named in nearly or decrypts(named) or not self._estate.knows_credentials_of(named.id)):
+            return named
+        if trusting:
+            return max(trusting, key=decrypts)
+        # A client ID that matches nothing may be an app registration's.
+        return named or (nearly[0] if nearly and not client_id else None)

@@ -1,0 +1,140 @@
+"""The ServiceAccount and its annotations."""
+
+from collections.abc import Iterator
+
+from provision.doctor import fixes
+from provision.doctor.chain import Chain
+from provision.doctor.checks.spelling import EXPIRATION, check_expiration, misspelling_of
+from provision.doctor.findings import Finding, error, unknown
+from provision.model.ids import is_guid
+from provision.model.objects import CLIENT_ID_ANNOTATION, TENANT_ID_ANNOTATION, Absent, Account, Unreadable
+from provision.model.problems import near_names
+from provision.reconcile.explain import account_reader_commands
+
+
+def check_account(chain: Chain) -> Iterator[Finding]:
+    subject = f"service account {chain.name}"
+    match chain.estate.accounts.get(chain.name):
+        case Account() as account:
+            yield from (
+                _client_id(chain, subject, chain.client_id) if chain.client_id else _none(chain, subject, account)
+            )
+            yield from _tenant_id(chain, subject, account)
+            remove = fixes.annotate(chain, EXPIRATION, None)
+            yield from check_expiration(subject, account.annotations, fixes.lasting(chain, "Remove it"), remove)
+        case Absent():
+            yield _missing(chain, subject)
+        case Unreadable() as seen:
+            grant = account_reader_commands(chain.estate.caller, [chain.name.namespace])
+            next_step = "Ask a cluster administrator to run:"
+            yield unknown("account-unreadable", subject, "It cannot be read.", seen.message, "access", next_step, grant)
+        case None:
+            next_step = "Run this with access to the cluster."
+            yield unknown("account-unreadable", subject, "The cluster was not read.", "nothing", "access", next_step)
+
+
+def _missing(chain: Chain, subject: str) -> Finding:
+    existing = (str(name) for name in chain.estate.accounts if chain.estate.account(name))
+    near = [] if chain.trusting else near_names(str(chain.name), existing)
+    message = "It does not exist." + (f" Did you mean {' or '.join(near)}?" if near else "")
+    create = fixes.bootstrap(chain, aim=next((aim for aim in chain.aims if aim.stated), None))
+    next_step = "If a chart is to make it, install the chart. If not:"
+    return error(
+        "account-missing",
+        subject,
+        message,
+        "no such account",
+        str(chain.name),
+        next_step,
+        create + fixes.restart(chain),
+    )
+
+
+def _none(chain: Chain, subject: str, account: Account) -> Iterator[Finding]:
+    identity = chain.identity
+    expected = f"{CLIENT_ID_ANNOTATION}: {identity.client_id if identity else 'the client ID of an identity'}"
+    aim = next((aim for aim in chain.aims if aim.stated), None)
+    wire = fixes.set_client_id(chain) or fixes.bootstrap(chain, aim=aim) + fixes.restart(chain)
+    next_step = fixes.lasting(chain, "Annotate the account")
+    if misplaced := _misplaced(chain, account):
+        message = "Its client ID is where the webhook does not look."
+        yield error("client-id-misplaced", subject, message, misplaced, expected, next_step, wire)
+        return
+    if not chain.needs_annotation:
+        message = "It names no client ID. That is right if the application sets one itself, which cannot be seen."
+        yield unknown(
+            "client-id-unseen", subject, message, "no annotation", expected, f"If it does not: {next_step}", wire
+        )
+    else:
+        message = "It names no client ID, so its pods do not know which identity to use."
+        yield error("client-id-missing", subject, message, "no annotation", expected, next_step, wire)
+
+
+def _misplaced(chain: Chain, account: Account) -> str | None:
+    if wrong := misspelling_of(CLIENT_ID_ANNOTATION, account.annotations):
+        return f"the annotation {wrong}"
+    if CLIENT_ID_ANNOTATION in account.labels:
+        return "a label of that name, not an annotation"
+    for runner in chain.runners:
+        if runner.template and CLIENT_ID_ANNOTATION in {*runner.template.annotations, *runner.template.labels}:
+            return f"that mark on the pods of {runner}, not on the account"
+    return None
+
+
+def _client_id(chain: Chain, subject: str, client_id: str) -> Iterator[Finding]:
+    estate, identity = chain.estate, chain.identity
+    annotated = bool(chain.account and chain.account.client_id)
+    if not annotated or (identity and client_id.lower() == identity.client_id.lower()):
+        return  # a variable that the pods set is theirs to answer for
+    expected = f"{identity.client_id}, the client ID of {identity.id.name}" if identity else "an identity's client ID"
+    next_step = fixes.lasting(chain, "Correct it") if identity else "`az identity list` shows the client IDs."
+
+    def wrong(code: str, message: str, presumed: bool = False) -> Finding:
+        found = client_id if is_guid(client_id) else repr(client_id)
+        return error(code, subject, message, found, expected, next_step, fixes.set_client_id(chain), presumed)
+
+    guids = {estate.caller.tenant_id: "the tenant ID", estate.cluster.id.subscription: "the subscription ID"}
+    guids |= {
+        i.principal_id: f"the principal ID of {i.id.name}"
+        for i in filter(None, map(estate.identity, estate.identities))
+    }
+    if not is_guid(client_id):
+        spaces = is_guid(client_id.strip())
+        yield wrong(
+            "client-id-malformed", f"Its client ID {'has white space around it' if spaces else 'is not a GUID'}."
+        )
+    elif mistaken := guids.get(client_id.lower()):
+        yield wrong("client-id-mixed-up", f"It has {mistaken} in place of a client ID.")
+    elif identity and (other := estate.identity_with_client_id(client_id)):
+        role = estate.cluster.role_of(other.id)
+        named = f"{other.id.name}{f' ({role})' if role else ''}"
+        yield wrong("client-id-of-another", f"It names identity {named}, but it is {identity.id.name} that trusts it.")
+    elif identity and not estate.closed_scopes:
+        message = (
+            f"No identity that was found has its client ID, and {identity.id.name} trusts it. Was that made again?"
+        )
+        yield wrong("client-id-stale", message, presumed=True)
+
+
+def _tenant_id(chain: Chain, subject: str, account: Account) -> Iterator[Finding]:
+    tenant = account.annotations.get(TENANT_ID_ANNOTATION)
+    own = chain.identity.tenant_id if chain.identity else chain.estate.caller.tenant_id
+    next_step, correct = fixes.lasting(chain, "Correct it"), fixes.annotate(chain, TENANT_ID_ANNOTATION, own)
+    if not tenant and chain.kustomizations:
+        message = "Flux decrypts as this account, and for that needs its tenant ID too."
+        yield error("tenant-id-missing", subject, message, "no annotation", own, next_step, correct)
+    # An app registration may be in any tenant, and Entra also knows a tenant by its domain.
+    elif tenant and tenant.lower() != own.lower() and chain.identity and not _is_domain(tenant):
+        yield error(
+            "tenant-id-wrong",
+            subject,
+            "It names another tenant than its identity's.",
+            repr(tenant),
+            own,
+            next_step,
+            correct,
+        )
+
+
+def _is_domain(text: str) -> bool:
+    return "." in text and all(label.replace("-", "").isalnum() for label in text.split("."))

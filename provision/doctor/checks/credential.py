@@ -1,0 +1,140 @@
+"""The federated credential: Entra compares issuer, subject and audience byte for byte."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from provision.doctor import fixes
+from provision.doctor.chain import Chain
+from provision.doctor.findings import Finding, error, unknown
+from provision.model import commands
+from provision.model.names import default_credential_name
+from provision.model.objects import (
+    IDENTITY_BINDING_AUDIENCE,
+    MAX_CREDENTIALS,
+    TOKEN_EXCHANGE_AUDIENCE,
+    Credential,
+    Identity,
+    Unreadable,
+)
+from provision.model.problems import some_of
+
+
+def check_credential(chain: Chain) -> Iterator[Finding]:
+    estate, identity, issuer = chain.estate, chain.identity, chain.estate.cluster.issuer
+    if identity is None or issuer is None:
+        return
+    subject = f"identity {identity.id.name}"
+    if isinstance(seen := estate.credentials.get(identity.id), Unreadable):
+        grant = (commands.assign_role(estate.caller.principal, "Reader", identity.id),)
+        message, next_step = "Its credentials cannot be read.", "Ask an administrator to run:"
+        yield unknown("credentials-unreadable", subject, message, seen.message, "access", next_step, grant)
+    elif credential := estate.credential_for(identity.id, chain.name):
+        yield from _audience(chain, credential)
+    else:
+        yield _not_trusted(chain, identity, issuer)
+
+
+def _audience(chain: Chain, credential: Credential) -> Iterator[Finding]:
+    projected = chain.token_audience
+    expected, found = projected or TOKEN_EXCHANGE_AUDIENCE, ", ".join(credential.audiences)
+    if expected in credential.audiences:
+        return
+    subject = f"credential {credential.id.parent.name}/{credential.id.name}"
+    next_step = "If nothing else signs in with it, set the audience:"
+    correct = (
+        commands.on_credential(
+            "update",
+            credential.id,
+            "--issuer",
+            credential.issuer,
+            "--subject",
+            credential.subject,
+            "--audiences",
+            expected,
+        ),
+    )
+    if not projected and found == chain.estate.cloud.own_audience:
+        message = "It has this cloud's own audience, and no running pod shows which one its token has."
+        yield unknown("audience-unseen", subject, message, found, expected, f"Try --prove. {next_step}", correct)
+    else:
+        yield error(
+            "credential-audience",
+            subject,
+            "It is for another audience than the token's.",
+            found,
+            expected,
+            next_step,
+            correct,
+        )
+
+
+def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
+    existing, wanted = chain.estate.credentials_of(identity.id), chain.name.subject
+    names = {credential.id.name.lower() for credential in existing}
+    usual = default_credential_name(issuer, chain.name)
+    free = next(name for name in (usual, *(f"{usual[:116]}-{n}" for n in range(2, 99))) if name.lower() not in names)
+    next_step, add = (
+        "Add the right one; no other is changed:",
+        fixes.bootstrap(chain, *["--credential", free] * (free != usual)),
+    )
+    if len(existing) >= MAX_CREDENTIALS:
+        next_step = f"The identity has all its {MAX_CREDENTIALS} credentials: delete one that nothing uses. Then:"
+
+    near = _nearest(existing, issuer, wanted)
+    if near is None and any(
+        (c.issuer == issuer and not c.subject) or IDENTITY_BINDING_AUDIENCE in c.audiences for c in existing
+    ):
+        message = "No credential names the account, but an identity binding or a subject expression may cover it."
+        return unknown(
+            "credential-unseen",
+            f"identity {identity.id.name}",
+            message,
+            "such a credential",
+            wanted,
+            f"If not: {next_step}",
+            add,
+        )
+    if near is None:
+        subjects = some_of(sorted({credential.subject for credential in existing}), MAX_CREDENTIALS) or "no credential"
+        message = f"No credential trusts {chain.name} on this cluster."
+        return error("credential-missing", f"identity {identity.id.name}", message, subjects, wanted, next_step, add)
+    credential, code, message = near
+    about_issuer = code.startswith("issuer")
+    found, expected = (credential.issuer, issuer) if about_issuer else (credential.subject, wanted)
+    shown = found if found == found.strip() else repr(found)
+    return error(code, f"credential {identity.id.name}/{credential.id.name}", message, shown, expected, next_step, add)
+
+
+def _nearest(existing: Sequence[Credential], issuer: str, subject: str) -> tuple[Credential, str, str] | None:
+    """The credential that was most likely meant for this account, with the code and the words for its flaw."""
+    for_subject = [credential for credential in existing if credential.subject == subject]
+    for credential in for_subject:
+        if flaw := _slight_flaw(credential.issuer, issuer):
+            code = "issuer-trailing-slash" if "slash" in flaw else "issuer-spelling"
+            return credential, code, f"Its issuer differs from the cluster's only {flaw}, which Entra does not accept."
+    for credential in (credential for credential in existing if credential.issuer == issuer):
+        if flaw := _slight_flaw(credential.subject, subject):
+            return credential, "subject-spelling", f"Its subject differs only {flaw}, which Entra does not accept."
+        if _parts(credential.subject)[-2:] == _parts(subject)[-2:]:
+            return credential, "subject-malformed", "Its subject is not in the form that Kubernetes gives a token."
+        if sorted(_parts(credential.subject)) == sorted(_parts(subject)):
+            return credential, "subject-malformed", "Its subject has namespace and name the wrong way round."
+    for credential in for_subject:
+        message = "It trusts the account on another cluster: one that was rebuilt, or one that still runs and needs it."
+        return credential, "issuer-of-another-cluster", message
+    for credential in existing:
+        if credential.issuer == issuer and _parts(credential.subject)[-1:] == _parts(subject)[-1:]:
+            return credential, "subject-namespace", "It trusts an account of this name in another namespace."
+    return None
+
+
+def _slight_flaw(found: str, expected: str) -> str | None:
+    if found.rstrip("/") == expected.rstrip("/"):
+        return "by a trailing slash"
+    if found.strip() == expected:
+        return "by white space"
+    return "in letter case" if found.strip().rstrip("/").lower() == expected.rstrip("/").lower() else None
+
+
+def _parts(subject: str) -> list[str]:
+    return re.split("[:/]", subject)

@@ -1,0 +1,165 @@
+"""Whether the workloads can decrypt each document of each encrypted file."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+from provision.doctor.chain import Chain
+from provision.doctor.checks.flux import not_told
+from provision.doctor.checks.key_versions import flaw_for_workloads, flaw_of_version, key_named
+from provision.doctor.findings import Finding, Severity, advice, error, unknown
+from provision.doctor.repo import Repo
+from provision.gitops.sops import EncryptedDocument, FoundFile, KeyUrl
+from provision.model.commands import command
+from provision.model.estate import Estate
+from provision.model.pods import Kustomization
+from provision.model.problems import some_of
+
+
+def check_files(estate: Estate, chains: Sequence[Chain], repo: Repo) -> Iterator[Finding]:
+    """One finding for all the files that have the same fault."""
+    flaw_of = functools.cache(lambda url: flaw_of_version(estate, url) or flaw_for_workloads(estate, chains, url))
+    files: dict[Finding, dict[str, FoundFile]] = {}
+    for file, encrypted in repo.files.items():
+        if encrypted.unreadable:
+            finding = unknown(
+                "file-unreadable",
+                "encrypted files",
+                encrypted.unreadable,
+                "no metadata",
+                "sops' metadata",
+                "Try `sops decrypt` on it.",
+            )
+            files.setdefault(finding, {})[str(file.path)] = file
+        for document in encrypted.documents:
+            place = f"{file.path}:{document.line}" if len(encrypted.documents) > 1 else str(file.path)
+            for finding in (*_openings(document, flaw_of), *_old_versions(estate, repo, file, document)):
+                files.setdefault(finding, {})[place] = file
+    for finding, places in files.items():
+        update = (
+            dict.fromkeys(map(_update_keys, places.values()))
+            if finding.code in ("file-old-version", "file-lacks-key")
+            else ()
+        )
+        yield replace(finding, files=tuple(places), commands=finding.commands or tuple(update))
+    if any(chain.is_flux for chain in chains):
+        yield from _left_encrypted_by_flux(estate, repo)
+
+
+def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding | None]) -> Iterator[Finding]:
+    subject = "encrypted files"
+    if not document.groups:
+        message = "A document without sops' metadata stands in an encrypted file, so it was added in plain text."
+        report = error if document.is_secret else advice
+        yield report(
+            "file-plain-document",
+            subject,
+            message,
+            "no metadata",
+            "sops' metadata",
+            "Move it out, and add it with `sops edit`.",
+        )
+        return
+    if not (document.keys or document.others):
+        next_step = "Encrypt the secret anew from its source, once .sops.yaml names a key under azure_keyvault."
+        yield error(
+            "file-no-recipient",
+            subject,
+            "It names no key, so nobody can decrypt it.",
+            "none",
+            "a Key Vault key",
+            next_step,
+        )
+        return
+    if not document.keys:
+        message = "It has no Key Vault key, and whether a workload holds one of its other keys cannot be seen."
+        yield unknown(
+            "file-other-recipients",
+            subject,
+            message,
+            "other recipients only",
+            "a Key Vault key",
+            "If it is for this cluster, give its rule the key and run `sops updatekeys`.",
+        )
+        return
+    flaws = {url: flaw_of(url) for url in document.keys}
+    needed = 1 if len(document.groups) == 1 else document.shamir_threshold or len(document.groups)
+    opened = sum(any(flaws[url] is None for url in group.keys) for group in document.groups)
+    maybe = sum(
+        any(not flaw or flaw.severity is Severity.UNKNOWN for flaw in map(flaws.get, group.keys))
+        for group in document.groups
+    )
+    if sum(bool(group.keys) for group in document.groups) < needed:
+        message = f"It takes {needed} key groups to decrypt, and fewer hold a Key Vault key."
+        yield error(
+            "file-key-groups",
+            subject,
+            message,
+            f"{len(document.groups)} groups",
+            "one group",
+            "Unless the workload has the other keys too, merge the groups and run `sops updatekeys`.",
+        )
+    for flaw in filter(None, flaws.values()):
+        if maybe < needed or (flaw.severity is Severity.UNKNOWN and opened < needed):
+            yield flaw
+        # Another key opens the file. That this one is not granted is then as meant: it is somebody else's.
+        elif flaw.severity is Severity.ERROR and flaw.code != "file-key-not-granted":
+            yield replace(flaw, severity=Severity.WARNING, message=f"{flaw.message} The files have another key.")
+
+
+def _old_versions(estate: Estate, repo: Repo, file: FoundFile, document: EncryptedDocument) -> Iterator[Finding]:
+    rule = repo.rule_for(file)
+    for url in document.keys:
+        key_id = key_named(estate, url)
+        latest = estate.key(key_id) if key_id else None
+        current = latest and replace(url, version=latest.version)
+        if current and not any(map(current.same_version, document.keys)):
+            ready = rule and any(
+                key.same_key(url) and key.version.lower() in ("", current.version.lower()) for key in rule.keys
+            )
+            next_step = (
+                "Keep that version enabled until they are moved:"
+                if ready
+                else "Run bootstrap with --sops-config first, then:"
+            )
+            yield advice(
+                "file-old-version",
+                f"key {replace(url, version='')}",
+                "Files are still on an old version.",
+                url.version,
+                current.version,
+                next_step,
+            )
+    for url in rule.keys if rule and document.groups else ():
+        if not any(map(url.same_key, document.keys)) and (document.keys or document.others):
+            yield advice(
+                "file-lacks-key",
+                f"key {replace(url, version='')}",
+                "Files lack a key that their rule has.",
+                "other recipients",
+                str(url),
+                "Add it:",
+            )
+
+
+def _update_keys(file: FoundFile) -> str:
+    config = ("--config", file.config) if file.config and file.config != Path(".sops.yaml") else ()
+    return command("sops", *config, "updatekeys", "--yes", f"./{file.path}" if str(file.path)[0] == "-" else file.path)
+
+
+def _left_encrypted_by_flux(estate: Estate, repo: Repo) -> Iterator[Finding]:
+    """By `spec.path`, taking the folder for the root of every Kustomization's source."""
+    listed = estate.listed_kustomizations
+    secrets = [file.path for file, encrypted in repo.files.items() if any(d.is_secret for d in encrypted.documents)]
+    holding: dict[Kustomization, list[str]] = {}
+    for path in secrets:
+        above = [k for k in listed if PurePath(os.path.relpath(path, repo.folder)).is_relative_to(k.folder)]
+        if above and not any(kustomization.decrypts for kustomization in above):
+            holding.setdefault(max(above, key=lambda k: len(k.folder.parts)), []).append(str(path))
+    if holding and any(kustomization.decrypts for kustomization in listed):
+        message = f"Encrypted Secrets lie in the path of {some_of(holding)}, for which Flux does not decrypt."
+        yield replace(
+            not_told(estate, list(holding), message), files=tuple(p for paths in holding.values() for p in paths)
+        )

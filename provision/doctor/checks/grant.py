@@ -1,0 +1,176 @@
+"""Whether the identity may decrypt, and if not, which grant was nearly right."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from provision.doctor import fixes
+from provision.doctor.aims import Aim
+from provision.doctor.chain import Chain
+from provision.doctor.checks.excess import check_excess
+from provision.doctor.findings import Finding, advice, error, unknown
+from provision.model import access
+from provision.model.access import Answer, may, policy_allows, policy_uses_keys, role_allows
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.objects import Identity, Unreadable, Vault
+from provision.model.problems import some_of
+
+
+@dataclass(frozen=True)
+class _NearMiss:
+    code: str
+    message: str
+    found: str
+
+
+def check_grants(chain: Chain) -> Iterator[Finding]:
+    estate, identity = chain.estate, chain.identity
+    if identity is None:
+        return
+    for aim in chain.aims:
+        vault = estate.vault(aim.vault)
+        # No role can be judged on a key that is not there.
+        if vault and not (vault.rbac and aim.key and aim.key in estate.keys and not estate.key(aim.key)):
+            yield from _decrypt(chain, identity, vault, aim)
+    if not any(aim.stated for aim in chain.aims):
+        yield from _other_grants(chain, identity)
+
+
+def _decrypt(chain: Chain, identity: Identity, vault: Vault, aim: Aim) -> Iterator[Finding]:
+    estate, scope = chain.estate, aim.key or vault.id
+    answer = may(estate, identity.principal_id, access.DECRYPT, scope)
+    if answer is Answer.YES:
+        yield from check_excess(estate, identity, vault, aim)
+        return
+    subject = f"identity {identity.id.name} on vault {vault.id.name}"
+    expected = f"{access.CRYPTO_USER.name} on the key" if vault.rbac else "a policy with Decrypt"
+    expected += f" for principal {identity.principal_id}"
+    next_step, grant = ("Grant it:", fixes.bootstrap(chain, aim=aim)) if aim.key else ("Correct or remove it.", ())
+    near = (_near_role if vault.rbac else _near_policy)(estate, identity, vault, scope)
+    # Any other entry of a policy vault may be a group's, which must not hide a grant that is plainly botched.
+    if near and (answer is Answer.NO or not vault.rbac):
+        report = error if aim.firm else advice
+        yield report(near.code, subject, near.message, near.found, expected, next_step, grant, answer is Answer.UNKNOWN)
+    elif answer is Answer.NO:
+        yield error(
+            "grant-missing",
+            subject,
+            "It may not decrypt.",
+            _held(estate, identity, vault, scope),
+            expected,
+            next_step,
+            grant,
+        )
+    else:
+        message = (
+            f"{near.message if near else 'No grant of its own lets it decrypt.'} "
+            f"{_doubt(estate, identity, vault, scope)}"
+        )
+        found = near.found if near else _held(estate, identity, vault, scope)
+        yield unknown(
+            "grant-unseen", subject, message, found, expected, f"--prove settles it. If it fails: {next_step}", grant
+        )
+
+
+def _doubt(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> str:
+    own = estate.assignments_at(scope, identity.principal_id) if vault.rbac else []
+    if any(assignment.condition and role_allows(estate, assignment, access.DECRYPT) for assignment in own):
+        return "It has a role with a condition, which is not evaluated."
+    unread = isinstance(estate.assignments.get(scope), Unreadable) or any(a.role_guid not in estate.roles for a in own)
+    if vault.rbac and (unread or not estate.knows_assignments_at(scope)):
+        return "You may not read all its roles."
+    return "It may have the right through a group, whose members cannot be seen."
+
+
+def _held(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> str:
+    if vault.rbac:
+        roles = estate.assignments_at(scope, identity.principal_id)
+        return some_of(f"{estate.role_name(a)} on {a.scope.name}" for a in roles) or "no role"
+    policies = vault.policies_of(identity.principal_id)
+    return (
+        f"key permissions {', '.join(p for entry in policies for p in entry.keys) or 'none'}"
+        if policies
+        else "no policy"
+    )
+
+
+def _near_policy(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> _NearMiss | None:
+    def decrypting(object_id: str) -> list[str]:
+        entries = (p for p in vault.policies if p.object_id.lower() == object_id.lower())
+        return [p.application_id or "" for p in entries if policy_allows([p], "Decrypt")]
+
+    if decrypting(identity.client_id):
+        message = "Its policy names the client ID, and a vault knows only the principal ID."
+        return _NearMiss("grant-for-client-id", message, f"a policy for {identity.client_id}")
+    if applications := decrypting(identity.principal_id):
+        message = "Its policy has an application ID, so it serves only calls on somebody's behalf."
+        return _NearMiss("grant-compound", message, f"a policy with the application ID {applications[0]}")
+    if any(map(policy_uses_keys, vault.policies_of(identity.principal_id))):
+        return _NearMiss(
+            "grant-lacks-decrypt",
+            "Its policy lacks Decrypt; sops never unwraps.",
+            _held(estate, identity, vault, scope),
+        )
+    for assignment in access.granting_assignments(estate, identity.principal_id, access.DECRYPT, scope):
+        if vault.id.contains(assignment.scope):
+            message = "It has a role, but the vault uses access policies and ignores roles."
+            return _NearMiss("grant-wrong-model", message, estate.role_name(assignment))
+    return None
+
+
+def _near_role(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> _NearMiss | None:
+    if access.granting_assignments(estate, identity.client_id, access.DECRYPT, scope):
+        message = "Its role is assigned to the client ID, and Azure knows only the principal ID."
+        return _NearMiss("grant-for-client-id", message, f"a role for {identity.client_id}")
+    if policy_allows(vault.policies_of(identity.principal_id), "Decrypt"):
+        return _NearMiss(
+            "grant-wrong-model", "It has an access policy, but the vault uses roles and ignores policies.", "a policy"
+        )
+    own = estate.assignments_of(identity.principal_id)
+    for assignment in own:
+        elsewhere = vault.id.contains(assignment.scope) and not assignment.scope.contains(scope)
+        if elsewhere and role_allows(estate, assignment, access.DECRYPT):
+            found = f"{estate.role_name(assignment)} on {assignment.scope.name}"
+            return _NearMiss("grant-on-another-key", "Its role is on another object in the vault.", found)
+    applying = estate.assignments_at(scope, identity.principal_id)
+    if applying and not any(
+        role_allows(estate, a, access.DECRYPT) or a.role_guid not in estate.roles for a in applying
+    ):
+        message = f"None of its roles has the data action {access.DECRYPT.action}."
+        return _NearMiss("grant-lacks-decrypt", message, _held(estate, identity, vault, scope))
+    return None
+
+
+def _other_grants(chain: Chain, identity: Identity) -> Iterator[Finding]:
+    """Those that are not for decrypting. What they are for is not known, so only the mix-up can be judged."""
+    estate, aimed = chain.estate, {aim.vault for aim in chain.aims}
+    subject, guid = f"identity {identity.id.name}", identity.client_id
+    vaults = [vault for vault in filter(None, map(estate.vault, estate.vaults)) if not vault.rbac]
+    roles = [
+        f"{estate.role_name(a)} on {a.scope.name}"
+        for a in estate.assignments_of(guid)
+        if a.scope.top not in aimed and not estate.assignment(identity.principal_id, a.role_guid, a.scope)
+    ]
+    policies = [
+        f"a policy on {vault.id.name}"
+        for vault in vaults
+        if vault.id not in aimed and vault.policies_of(guid) and not vault.policies_of(identity.principal_id)
+    ]
+    if roles or policies:
+        message = f"A grant names its client ID, and so has no effect: {some_of(roles + policies)}."
+        next_step = "Make the same grant for the principal ID."
+        yield error("grant-for-client-id", subject, message, guid, identity.principal_id, next_step)
+    elif not (
+        chain.aims
+        or estate.assignments_of(identity.principal_id)
+        or any(v.policies_of(identity.principal_id) for v in vaults)
+    ):
+        message = "No grant of its own was found. It may have one through a group, or in another subscription."
+        yield unknown(
+            "no-grants",
+            subject,
+            message,
+            "none",
+            "a role or an access policy",
+            "Say what it should decrypt with: --vault NAME.",
+        )

@@ -1,0 +1,119 @@
+"""Which pods use the account, and whether they carry the label."""
+
+from collections.abc import Iterator
+
+from provision.doctor.chain import Chain
+from provision.doctor.checks.pod_variables import check_running, check_template
+from provision.doctor.checks.spelling import misspelling_of
+from provision.doctor.findings import Finding, advice, error, unknown
+from provision.model import kubectl
+from provision.model.commands import command
+from provision.model.objects import USE_LABEL
+from provision.model.pods import Runner
+from provision.model.presets import preset_of
+
+_LABEL = f'{USE_LABEL}: "true"'
+
+
+def check_pods(chain: Chain) -> Iterator[Finding]:
+    estate, namespace = chain.estate, chain.name.namespace
+    if not estate.knows_pods_in(namespace):
+        why = "You may not list them." if estate.pods else "The cluster was not read."
+        next_step = "Run this with the right to list pods and their controllers."
+        yield unknown("pods-unreadable", f"pods in {namespace}", why, "nothing", f"pods with {_LABEL}", next_step)
+        return
+    if not chain.runners and not chain.kustomizations:
+        yield from _unused(chain)
+    for runner in chain.runners:
+        subject = f"{runner.kind} {namespace}/{runner.name}"
+        pod = runner.template or runner.pods[0]
+        # A pod can mount the token and set the variables without the webhook.
+        if not (runner.labelled or pod.token_audience):
+            yield _unlabelled(chain, runner, subject)
+        elif flaws := list(check_template(chain, runner, subject)):
+            yield from flaws
+        else:
+            yield from check_running(chain, runner, subject)
+
+
+def strays(chain: Chain) -> list[Runner]:
+    """Where nothing runs as the account: the labelled pods beside it whose own account leads nowhere."""
+    estate = chain.estate
+    if chain.runners or chain.kustomizations or not chain.trusting or chain.account is None:
+        return []
+    trusted = {credential.subject for identity in estate.credentials for credential in estate.credentials_of(identity)}
+
+    def is_stray(runner: Runner) -> bool:
+        account, pod = estate.account(runner.account), runner.template
+        own_client_id = pod is not None and any(container.may_set_client_id for container in pod.containers)
+        wired = runner.account.subject in trusted or (account and account.client_id not in (None, chain.client_id))
+        return runner.labelled and not wired and not own_client_id
+
+    return list(filter(is_stray, estate.runners_in(chain.name.namespace)))
+
+
+def _unused(chain: Chain) -> Iterator[Finding]:
+    name, candidates = chain.name, strays(chain)
+    for runner in candidates:
+        yield error(
+            "pod-wrong-account",
+            f"{runner.kind} {name.namespace}/{runner.name}",
+            f"It asks for an identity but runs as {runner.account}, while {name}, which has one, is not used.",
+            runner.account.subject,
+            name.subject,
+            "If it is meant to use that identity, set its account, in the source too:",
+            kubectl.patch_template(chain.estate, runner, {"spec": {"serviceAccountName": name.name}}),
+        )
+    if not candidates and chain.account:
+        message = "No pod runs as it, so no label could be checked. An operator may ask for its token instead."
+        show = command(
+            "kubectl",
+            "-n",
+            name.namespace,
+            "get",
+            "pods",
+            "-o",
+            "custom-columns=:metadata.name,:spec.serviceAccountName",
+        )
+        next_step = "Set serviceAccountName on the pods that need it. This shows what they run as:"
+        yield unknown(
+            "no-pods", f"service account {name}", message, "no pod", f"pods with {_LABEL}", next_step, (show,)
+        )
+
+
+def _unlabelled(chain: Chain, runner: Runner, subject: str) -> Finding:
+    pod = runner.template or runner.pods[0]
+    label = kubectl.label_pods(chain.estate, runner)
+    next_step = (
+        "Label its pods, in the source too:" if label else "Add the label where it comes from, and make it again."
+    )
+    expected = f"{_LABEL} among the pod's own labels"
+
+    def wrong(code: str, message: str, found: str) -> Finding:
+        return error(code, subject, message, found, expected, next_step, label)
+
+    if pod.labels.get(USE_LABEL, "false") != "false":
+        return wrong(
+            "label-value", 'The webhook takes only the value "true".', f'{USE_LABEL}: "{pod.labels[USE_LABEL]}"'
+        )
+    if misspelt := misspelling_of(USE_LABEL, pod.labels):
+        return wrong("label-misspelt", "Its label is misspelt.", misspelt)
+    if USE_LABEL in pod.annotations:
+        return wrong("label-misplaced", "The label is among its annotations.", "an annotation of that name")
+    if pod.outer_labels.get(USE_LABEL) == "true":
+        return wrong(
+            "label-misplaced",
+            f"The label is on the {runner.kind} itself, and not on its pods.",
+            "it in metadata.labels",
+        )
+
+    message = "Its pods lack the label, so they are given no token."
+    if any(other.labelled for other in chain.runners) and not preset_of(pod):
+        message += " Other pods of the account have it."
+        return advice("label-on-some", subject, message, "no label", expected, f"If it needs Azure: {next_step}", label)
+    if pod.mounts_secrets_store or chain.kustomizations or not (chain.client_id or chain.is_for_sops):
+        message += " A CSI driver or an operator may ask for one instead."
+        return unknown("label-unneeded", subject, message, "no label", expected, f"If none does: {next_step}", label)
+    if chain.account and USE_LABEL in chain.account.labels:
+        return wrong("label-missing", f"{message} On the account it does nothing.", "it on the ServiceAccount only")
+    return wrong("label-missing", message, "no label")

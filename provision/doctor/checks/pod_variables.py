@@ -1,0 +1,133 @@
+"""What a labelled pod's containers are given, and what they set for themselves."""
+
+from collections.abc import Iterator
+
+from provision.doctor.chain import Chain
+from provision.doctor.checks.spelling import EXPIRATION, check_expiration
+from provision.doctor.findings import Finding, advice, error, unknown
+from provision.model import access, kubectl
+from provision.model.access import Answer, may
+from provision.model.ids import is_guid
+from provision.model.objects import TENANT_ID_ANNOTATION
+from provision.model.pods import CLIENT_ID_VARIABLE, SKIP_CONTAINERS, TENANT_ID_VARIABLE, Container, Runner
+
+# Azure's libraries, and so sops, try these before the workload's identity.
+_OTHER_CREDENTIALS = ("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH", "AZURE_PASSWORD")
+
+
+def check_template(chain: Chain, runner: Runner, subject: str) -> Iterator[Finding]:
+    pod = runner.template or runner.pods[0]
+
+    def without(annotation: str) -> tuple[str, ...]:
+        return kubectl.patch_template(chain.estate, runner, {"metadata": {"annotations": {annotation: None}}})
+
+    remove = "Remove the annotation, in the source too:"
+    yield from check_expiration(subject, pod.annotations, remove, without(EXPIRATION))
+    if not pod.given_identity:
+        message = "Every one of its containers is skipped, so none is given the token."
+        found = f"{SKIP_CONTAINERS}: {pod.annotations[SKIP_CONTAINERS]}"
+        yield error("containers-skipped", subject, message, found, "only sidecars", remove, without(SKIP_CONTAINERS))
+    # In a running pod, what the webhook added cannot be told from what was there.
+    for container in pod.given_identity if runner.template else ():
+        yield from _own_variables(chain, runner, subject, container)
+
+
+def check_running(chain: Chain, runner: Runner, subject: str) -> Iterator[Finding]:
+    restart = kubectl.restart(chain.estate, runner)
+    next_step = "Restart it:" if restart else "Delete the pod and make it again."
+    for pod in runner.pods:
+        if not any(container.is_injected for container in pod.containers):
+            why = (
+                "It was made before the label was set" if not pod.labelled else "The webhook did not see it being made"
+            )
+            message = f"Pod {pod.name} was given no token. {why}."
+            yield error(
+                "pod-not-injected", subject, message, "no AZURE_* variables", "the webhook's", next_step, restart
+            )
+            return
+    for variable, wanted in _expected_variables(chain).items():
+        for pod, value in runner.stale_values(variable, wanted):
+            if runner.template is None and chain.estate.identity_with_client_id(value) in chain.trusting:
+                continue  # it may have set that itself
+            message = f"Pod {pod.name} was made before the account's annotations changed."
+            yield error(
+                "pod-stale", subject, message, f"{variable}={value or ''}", f"{variable}={wanted}", next_step, restart
+            )
+            return
+
+
+def _expected_variables(chain: Chain) -> dict[str, str]:
+    """Only what the account has right: restarting for a wrong annotation would break a pod that works."""
+    account, identity = chain.account, chain.identity
+    if not (account and account.client_id):
+        return {}
+    if identity is None:
+        return {CLIENT_ID_VARIABLE: account.client_id} if is_guid(account.client_id) else {}
+    right = {CLIENT_ID_VARIABLE: identity.client_id, TENANT_ID_VARIABLE: identity.tenant_id}
+    tenant = account.annotations.get(TENANT_ID_ANNOTATION) or identity.tenant_id
+    return right if [account.client_id.lower(), tenant.lower()] == list(right.values()) else {}
+
+
+def _own_variables(chain: Chain, runner: Runner, subject: str, container: Container) -> Iterator[Finding]:
+    identity, variables = chain.identity, container.variables
+    annotated = bool(chain.account and chain.account.client_id)
+
+    def unset(*names: str) -> tuple[str, ...]:
+        return kubectl.set_variables(chain.estate, runner, container.name, *(f"{name}-" for name in names))
+
+    remove = "Remove the variable, in the source too:"
+    if others := [name for name in _OTHER_CREDENTIALS if name in variables]:
+        message = f"Container {container.name} has another credential, which Azure's libraries try first."
+        report = error if chain.is_for_sops else advice
+        yield report("other-credential", subject, message, ", ".join(others), "none", remove, unset(*others))
+    tenant = variables.get(TENANT_ID_VARIABLE)
+    if identity and tenant is not None and tenant.lower() != identity.tenant_id.lower() and "." not in tenant:
+        message = f"Container {container.name} sets another tenant than the identity's, and the webhook keeps that."
+        yield error(
+            "tenant-id-overridden",
+            subject,
+            message,
+            repr(tenant),
+            identity.tenant_id,
+            remove,
+            unset(TENANT_ID_VARIABLE),
+        )
+    if CLIENT_ID_VARIABLE not in variables:
+        return
+
+    own = variables[CLIENT_ID_VARIABLE]
+    if own is not None and own.lower() == (identity.client_id if identity else chain.client_id or "").lower():
+        return
+    expected = identity.client_id if identity else "an identity's client ID"
+    commands = unset(CLIENT_ID_VARIABLE)
+    if not annotated:
+        remove = "Correct it, in the source too:"
+        commands = (
+            kubectl.set_variables(chain.estate, runner, container.name, f"{CLIENT_ID_VARIABLE}={expected}")
+            if identity
+            else ()
+        )
+    sets = f"Container {container.name} sets {CLIENT_ID_VARIABLE} itself"
+    if own is not None and (flaw := _flaw_in(chain, own)):
+        yield error("client-id-overridden", subject, f"{sets}, {flaw}.", repr(own), expected, remove, commands)
+    elif own is None or chain.estate.identity_with_client_id(own) is None:
+        found = own or "a value from elsewhere"
+        message = f"{sets}, to one that cannot be checked."
+        yield unknown(
+            "client-id-unseen", subject, message, found, expected, f"If it is not meant to: {remove}", commands
+        )
+
+
+def _flaw_in(chain: Chain, client_id: str) -> str | None:
+    other = chain.estate.identity_with_client_id(client_id)
+    if not is_guid(client_id):
+        return "to something that is not a GUID"
+    if client_id.lower() in chain.estate.workload_principals:
+        return "to a principal ID"
+    if other is None or not chain.estate.knows_credentials_of(other.id):
+        return None
+    if other not in chain.trusting:
+        return f"to that of {other.id.name}, which does not trust the account"
+    keys = (aim.key for aim in chain.aims if aim.stated and aim.key)
+    denied = any(may(chain.estate, other.principal_id, access.DECRYPT, key) is Answer.NO for key in keys)
+    return f"to that of {other.id.name}, which may not decrypt" if denied else None

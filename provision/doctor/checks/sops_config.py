@@ -1,0 +1,168 @@
+"""The rules in `.sops.yaml`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from provision.doctor.checks.key_versions import flaw_of_version, key_named
+from provision.doctor.findings import Finding, advice, error
+from provision.doctor.repo import Repo
+from provision.gitops.sops import KeyUrl, Rule, SopsConfig
+from provision.gitops.sops.config import AZURE, RULE_FIELDS
+from provision.model import access, commands
+from provision.model.access import Answer, may
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.problems import Problem, near_names
+
+_VERSIONLESS_FROM = (3, 11)
+# It stopped taking the Azure CLI's sign-in for some users.
+_FLAWED_SOPS = (3, 9, 2)
+
+
+def check_configs(estate: Estate, repo: Repo) -> Iterator[Finding]:
+    if not repo.configs:
+        message = "It has no .sops.yaml, so every author has to name the key."
+        yield advice(
+            "sops-config-missing", str(repo.folder), message, "none", ".sops.yaml", "Run bootstrap with --sops-config."
+        )
+    if repo.sops_version == _FLAWED_SOPS:
+        message = "This version refuses the Azure CLI's sign-in for some users."
+        yield advice("sops-version", "sops", message, "3.9.2", "a later one", "Upgrade sops.")
+    for config in repo.configs.values():
+        if isinstance(config, Problem):
+            yield error(
+                "sops-config-invalid",
+                config.subject,
+                config.cause,
+                "a file that sops refuses",
+                "a valid one",
+                config.next_step,
+            )
+            continue
+        for rule in config.rules:
+            flaws = list(_fields(config, rule))
+            yield from flaws or _recipients(config, rule)
+            if dead := _dead(config, rule):
+                yield dead
+            else:
+                for url in rule.keys:
+                    yield from _key(estate, repo, f"{config.path}:{rule.line}", url)
+
+
+def _fields(config: SopsConfig, rule: Rule) -> Iterator[Finding]:
+    for name, line in rule.unknown_fields:
+        meant = [AZURE] if "azure" in name.lower() or "vault" in name.lower() else near_names(name, RULE_FIELDS)
+        message = f"sops ignores the field {name}, without a word."
+        if meant and meant[0] != name:
+            yield error(
+                "sops-wrong-field", f"{config.path}:{line}", message, name, meant[0], f"Rename it to {meant[0]}."
+            )
+        else:
+            yield advice(
+                "sops-unknown-field",
+                f"{config.path}:{line}",
+                message,
+                name,
+                "a field that sops knows there",
+                "Remove or move it.",
+            )
+    if line := rule.ignored_azure_line or 0:
+        message = f"Beside key_groups, sops ignores the rule's own {AZURE}."
+        report = advice if rule.keys else error
+        yield report(
+            "sops-ignored-field",
+            f"{config.path}:{line}",
+            message,
+            "both",
+            "one of them",
+            "Move the key into a key group.",
+        )
+    for line in rule.bad_urls:
+        expected = "vaultUrl, key and version" if rule.has_key_groups else "https://VAULT/keys/NAME/VERSION"
+        yield error(
+            "sops-bad-url",
+            f"{config.path}:{line}",
+            "sops cannot read this as a key.",
+            "something else",
+            expected,
+            "Correct it.",
+        )
+
+
+def _recipients(config: SopsConfig, rule: Rule) -> Iterator[Finding]:
+    if not (rule.keys or rule.has_others):
+        # Some leave a rule empty on purpose, so that nothing is encrypted there.
+        message, next_step = (
+            "The rule names no key, so its files cannot be encrypted.",
+            "Run bootstrap with --sops-config.",
+        )
+        yield advice("sops-rule-empty", f"{config.path}:{rule.line}", message, "no recipient", AZURE, next_step)
+
+
+def _dead(config: SopsConfig, rule: Rule) -> Finding | None:
+    earlier = config.shadowed_by(rule)
+    if earlier is None:
+        return None
+    message = (
+        f"This rule is never used: the first one that matches wins, and that on line {earlier.line} takes its files."
+    )
+    found, expected = earlier.path_regex or "a rule for every file", rule.path_regex or "this rule"
+    report = advice if earlier.groups == rule.groups and earlier.selectors == rule.selectors else error
+    return report(
+        "sops-dead-rule",
+        f"{config.path}:{rule.line}",
+        message,
+        f"{found} first",
+        f"{expected} first",
+        f"Move it above line {earlier.line}, or remove it.",
+    )
+
+
+def _key(estate: Estate, repo: Repo, place: str, url: KeyUrl) -> Iterator[Finding]:
+    key_id = key_named(estate, url)
+    latest = estate.key(key_id) if key_id else None
+    update = "Run bootstrap with --sops-config, which writes the newest version."
+    if flaw := flaw_of_version(estate, url):
+        message = f"{flaw.message} The rule at {place} names it."
+        rewrite = {"next_step": update, "commands": ()} if latest and latest.version != url.version else {}
+        yield replace(flaw, code=flaw.code.replace("file-", "rule-"), message=message, **rewrite)  # type: ignore[arg-type]
+    elif latest and not url.version:
+        yield _versionless(estate, repo, place, latest.id, update)
+    elif latest and latest.version.lower() != url.version.lower():
+        yield advice(
+            "rule-old-version",
+            place,
+            "New files are encrypted to an old version of the key.",
+            url.version,
+            latest.version,
+            update,
+        )
+
+
+def _versionless(estate: Estate, repo: Repo, place: str, key: ResourceId, update: str) -> Finding:
+    caller, vault = estate.caller.principal.object_id, estate.vault(key.parent)
+    message = "The key has no version, so sops must read the key first. That takes sops 3.11 and the permission Get."
+    if repo.sops_version and repo.sops_version < _VERSIONLESS_FROM:
+        return error(
+            "sops-versionless",
+            place,
+            message,
+            f"sops {'.'.join(map(str, repo.sops_version))}",
+            "a version in the URL",
+            update,
+        )
+    encrypts, reads = (
+        may(estate, caller, operation, key) is Answer.YES for operation in (access.ENCRYPT, access.GET_KEY)
+    )
+    if vault and not vault.rbac and encrypts and not reads:
+        allow = (commands.add_key_permissions(vault.id, caller, vault.policies_of(caller), ["Get"]),)
+        return error(
+            "sops-versionless",
+            place,
+            message,
+            "your policy lacks Get",
+            "Get, or a version in the URL",
+            f"{update} Or:",
+            allow,
+        )
+    return advice("sops-versionless", place, message, "no version", "a version in the URL", update)

@@ -1,0 +1,220 @@
+"""The vault and the key."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from provision.doctor import fixes
+from provision.doctor.aims import Aim
+from provision.doctor.chain import Chain
+from provision.doctor.findings import Finding, Severity, advice, error, unknown
+from provision.model import commands
+from provision.model.estate import Estate, NameTaken
+from provision.model.ids import ResourceId
+from provision.model.objects import Absent, Key, SoftDeleted, Unreadable, Vault
+from provision.model.problems import near_names, some_of
+
+_SOON = timedelta(days=30)
+
+
+def check_vaults(chain: Chain) -> Iterator[Finding]:
+    for aim in chain.aims:
+        yield from _as_firm_as(aim, _vault(chain, aim))
+
+
+def check_keys(chain: Chain) -> Iterator[Finding]:
+    for aim in chain.aims:
+        if chain.estate.vault(aim.vault):
+            yield from _as_firm_as(aim, _key(chain, aim))
+
+
+def why_it_cannot_decrypt(key: Key, subject: str) -> Finding | None:
+    """Of one version. Its dates are no obstacle: outside them a key still decrypts."""
+    if not key.is_rsa:
+        return error(
+            "key-type", subject, "sops works only with RSA keys.", key.type, "RSA", "Name another key with --key."
+        )
+    if not key.enabled:
+        next_step = "Find out why it was disabled. To enable it:"
+        return error(
+            "key-disabled",
+            subject,
+            "It is disabled.",
+            "disabled",
+            "enabled",
+            next_step,
+            (commands.on_key(key, "--enabled", "true"),),
+        )
+    if "decrypt" not in key.operations:
+        allow = (commands.on_key(key, "--ops", *dict.fromkeys((*key.operations, "encrypt", "decrypt"))),)
+        found = ", ".join(key.operations) or "none"
+        return error(
+            "key-operations", subject, "It does not allow decrypting.", found, "encrypt, decrypt", "Allow it:", allow
+        )
+    return None
+
+
+def cannot_read(estate: Estate, code: str, subject: str, scope: ResourceId, seen: Unreadable) -> Finding:
+    grant = (commands.assign_role(estate.caller.principal, "Reader", scope.group_id),)
+    return unknown(code, subject, "It cannot be read.", seen.message, "access", "Ask an administrator to run:", grant)
+
+
+def _as_firm_as(aim: Aim, findings: Iterator[Finding]) -> Iterator[Finding]:
+    for finding in findings:
+        yield (
+            replace(finding, severity=Severity.WARNING)
+            if finding.severity is Severity.ERROR and not aim.firm
+            else finding
+        )
+
+
+def _vault(chain: Chain, aim: Aim) -> Iterator[Finding]:
+    estate, subject = chain.estate, f"vault {aim.vault.name}"
+    match estate.vaults.get(aim.vault):
+        case Unreadable() as seen:
+            yield cannot_read(estate, "vault-unreadable", subject, aim.vault, seen)
+        case NameTaken():
+            message = "A vault of that name exists, live or soft-deleted, but not where you can see it."
+            yield unknown(
+                "vault-unreadable",
+                subject,
+                message,
+                "a name that is taken",
+                "access",
+                "Give its full resource ID to --vault.",
+            )
+        case SoftDeleted() as deleted:
+            recover = fixes.bootstrap(chain, "--recover", "--operator", "me", aim=replace(aim, vault=deleted.id))
+            yield error(
+                "vault-deleted", subject, "It is soft-deleted.", _deleted(deleted), "live", "Recover it:", recover
+            )
+        case Absent():
+            next_step = "Check the name. A new vault cannot decrypt files of an old one; to make it:"
+            yield error(
+                "vault-missing",
+                subject,
+                "It does not exist.",
+                "no such vault",
+                aim.vault.name,
+                next_step,
+                fixes.bootstrap(chain, aim=aim),
+            )
+        case Vault() as vault:
+            yield from _live_vault(vault, subject, chain.identity.tenant_id if chain.identity else None)
+
+
+def _live_vault(vault: Vault, subject: str, tenant: str | None) -> Iterator[Finding]:
+    if tenant and vault.tenant_id.lower() != tenant.lower():
+        next_step = "Have the vault moved to the identity's tenant, and its grants made again."
+        yield error(
+            "vault-tenant", subject, "It accepts only the tokens of another tenant.", vault.tenant_id, tenant, next_step
+        )
+    if vault.behind_firewall:
+        rules = vault.network_rules
+        admitted = some_of((*rules.addresses, *rules.subnets)) if rules and vault.public_network_access else ""
+        yield unknown(
+            "vault-firewall",
+            subject,
+            "It admits only some networks, and whether the cluster's is one cannot be seen. "
+            "Pods are no trusted service.",
+            admitted or "private endpoints only",
+            "the cluster's subnet or outbound address, or a private endpoint that it reaches",
+            "If pods get ForbiddenByFirewall or ForbiddenByConnection, have the cluster's network admitted.",
+        )
+    if not vault.purge_protection:
+        yield advice(
+            "no-purge-protection",
+            subject,
+            "Once deleted it can be purged, and with it the key to every file.",
+            "off",
+            "on",
+            "Turn it on, in Terraform if the vault is there. It can never be turned off:",
+            (commands.on_vault("update", vault.id, "--enable-purge-protection", "true"),),
+        )
+
+
+def _key(chain: Chain, aim: Aim) -> Iterator[Finding]:
+    estate = chain.estate
+    if aim.key is None:
+        if isinstance(seen := estate.key_names.get(aim.vault), Unreadable):
+            yield cannot_read(estate, "key-unreadable", f"keys of vault {aim.vault.name}", aim.vault, seen)
+        else:
+            message = "The identity may decrypt there, but it holds no key to decrypt with."
+            yield error(
+                "key-missing",
+                f"vault {aim.vault.name}",
+                message,
+                "none",
+                "an RSA key",
+                "Name the key with --vault and --key.",
+            )
+        return
+    subject = f"key {aim.vault.name}/{aim.key.name}"
+    match estate.keys.get(aim.key):
+        case Unreadable() as seen:
+            yield cannot_read(estate, "key-unreadable", subject, aim.key, seen)
+        case SoftDeleted() as deleted:
+            recover = fixes.bootstrap(chain, "--recover", "--operator", "me", aim=aim)
+            yield error(
+                "key-deleted", subject, "It is soft-deleted.", _deleted(deleted), "live", "Recover it:", recover
+            )
+        case Absent():
+            others = estate.keys_in(aim.vault)
+            near = near_names(aim.key.name, others)
+            message = "It does not exist." + (f" Did you mean --key {near[0]}?" if near else "")
+            next_step = "Check the name. A new key cannot decrypt files of an old one; to make it:"
+            yield error(
+                "key-missing",
+                subject,
+                message,
+                some_of(others) or "no key",
+                aim.key.name,
+                next_step,
+                fixes.bootstrap(chain, aim=aim),
+            )
+        case Key() as key if flaw := why_it_cannot_decrypt(key, subject):
+            yield flaw
+        case Key() as key:
+            yield from _cannot_encrypt(estate, key, subject)
+
+
+def _cannot_encrypt(estate: Estate, key: Key, subject: str) -> Iterator[Finding]:
+    still = "Files can be decrypted all the same, but not encrypted."
+    rotate = "Add a version, run bootstrap with --sops-config, then `sops updatekeys`:"
+    new_version = (commands.rotate_key(key),)
+    if "encrypt" not in key.operations:
+        allow = (commands.on_key(key, "--ops", *key.operations, "encrypt"),)
+        yield advice(
+            "key-cannot-encrypt",
+            subject,
+            f"It does not allow encrypting. {still}",
+            ", ".join(key.operations),
+            "encrypt, decrypt",
+            "Allow it:",
+            allow,
+        )
+    if key.not_before and key.not_before > estate.read_at:
+        yield advice(
+            "key-cannot-encrypt",
+            subject,
+            f"It is not valid yet. {still}",
+            f"valid from {key.not_before:%Y-%m-%d %H:%M} UTC",
+            "valid now",
+            "Wait until then.",
+        )
+    if key.expires and key.expires - _SOON <= estate.read_at:
+        past = key.expires <= estate.read_at
+        message = f"It has expired. {still}" if past else f"It expires soon. {still.replace('can be', 'can then be')}"
+        yield advice(
+            "key-expiry",
+            subject,
+            message,
+            f"{key.expires:%Y-%m-%d}",
+            f"more than {_SOON.days} days left",
+            rotate,
+            new_version,
+        )
+
+
+def _deleted(deleted: SoftDeleted) -> str:
+    return f"soft-deleted, to be purged on {deleted.purge_date:%Y-%m-%d}" if deleted.purge_date else "soft-deleted"

@@ -1,0 +1,56 @@
+"""What a check reports."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    UNKNOWN = "unknown"
+    WARNING = "warning"
+
+
+class Link(StrEnum):
+    """From the pod to the key, then what stands around the chain."""
+
+    CLUSTER = "cluster"
+    POD = "pod"
+    ACCOUNT = "account"
+    CREDENTIAL = "credential"
+    IDENTITY = "identity"
+    GRANT = "grant"
+    VAULT = "vault"
+    KEY = "key"
+    FLUX = "flux"
+    REPO = "repo"
+    PROOF = "proof"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    code: str
+    subject: str
+    message: str
+    found: str
+    expected: str
+    next_step: str
+    commands: tuple[str, ...] = ()
+    # An error on strong evidence, which something unseen could still make good. A proof that succeeds overrules it.
+    presumed: bool = False
+    files: tuple[str, ...] = ()
+
+    @property
+    def is_error(self) -> bool:
+        return self.severity is Severity.ERROR
+
+    @property
+    def fix(self) -> str:
+        """Always safe to paste into a shell."""
+        return " && ".join(self.commands) or f"# {' '.join(self.next_step.split())}"
+
+
+error = partial(Finding, Severity.ERROR)
+unknown = partial(Finding, Severity.UNKNOWN)
+advice = partial(Finding, Severity.WARNING)

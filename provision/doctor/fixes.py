@@ -1,0 +1,48 @@
+"""The commands that several checks print."""
+
+from provision.doctor.aims import Aim
+from provision.doctor.chain import Chain
+from provision.model import kubectl
+from provision.model.commands import command
+from provision.model.ids import ResourceId
+from provision.model.names import DEFAULT_KEY
+from provision.model.objects import CLIENT_ID_ANNOTATION
+
+
+def bootstrap(chain: Chain, *flags: str, aim: Aim | None = None) -> tuple[str, ...]:
+    """It shows its plan and asks, so it is safe to paste."""
+    estate, cluster = chain.estate, chain.estate.cluster.id
+
+    def shortest(resource: ResourceId) -> object:
+        return resource.name if resource.group_id == cluster.group_id else resource
+
+    words: list[object] = ["--subscription", cluster.subscription, "--cluster", cluster.name, "-g", cluster.group]
+    words += ["--kube-context", estate.kube_context] if estate.kube_context else []
+    words += [] if estate.accounts else ["--no-cluster"]
+    words += ["--service-account", chain.name]
+    words += ["--identity", shortest(chain.identity.id)] if chain.identity else []
+    if aim:
+        words += ["--vault", shortest(aim.vault)]
+        words += ["--key", aim.key.name] if aim.key and aim.key.name != DEFAULT_KEY else []
+    return (command("provision", "bootstrap", *words, *flags),)
+
+
+def annotate(chain: Chain, annotation: str, value: str | None) -> tuple[str, ...]:
+    """None removes it. The pods are restarted too, since they read it only when they are made."""
+    change = f"{annotation}-" if value is None else f"{annotation}={value}"
+    words = ("annotate", "serviceaccount", chain.name.name, "--overwrite", change)
+    return kubectl.kubectl(chain.estate, chain.name.namespace, *words), *restart(chain)
+
+
+def set_client_id(chain: Chain) -> tuple[str, ...]:
+    return annotate(chain, CLIENT_ID_ANNOTATION, chain.identity.client_id) if chain.identity else ()
+
+
+def restart(chain: Chain) -> tuple[str, ...]:
+    return tuple(line for runner in chain.runners if runner.pods for line in kubectl.restart(chain.estate, runner))
+
+
+def lasting(chain: Chain, next_step: str) -> str:
+    """A change to the live account is undone by whatever owns it."""
+    owner = chain.account and chain.account.manager
+    return f"{next_step}, in the source too, since {owner} owns the account:" if owner else f"{next_step}:"

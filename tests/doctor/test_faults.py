@@ -1,0 +1,79 @@
+"""One fault at a time: doctor names it first, and its fix mends it."""
+
+import random
+
+import pytest
+
+from tests.doctor.faults import CHAIN_FAULTS, FAULTS
+from tests.doctor.world import STATED, World, findings
+from tests.shell import Shell
+
+MENDED_WITH_AZ = ("audience", "key disabled", "key only wraps")
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_the_cause_comes_first_and_its_fix_mends_it(empty, shell, fault):
+    world = World(empty, shell, bool(fault.rbac))
+    fault.apply(world)
+    empty.requests.clear()
+
+    result = world.doctor(*STATED, status=1)
+
+    first = result.json["findings"][0]
+    assert (first["code"], first["severity"], empty.writes) == (fault.code, "error", []), result.stderr
+    assert all(first[field] for field in ("message", "found", "expected", "fix"))
+    assert first["found"] != first["expected"]
+    assert result.json["chains"][0]["links"][first["link"]] == "error"
+    assert "canary" not in result.output
+    if not fault.needs_vault:
+        assert findings(world.doctor(status=1))[0] == fault.code
+    if first["fix"].startswith(("provision", "kubectl")):
+        world.paste(first["fix"])
+        world.doctor(*STATED)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", [f for f in FAULTS if f.name in MENDED_WITH_AZ], ids=lambda fault: fault.name)
+def test_a_fix_with_the_azure_cli_mends_it(empty, shell, fault):
+    world = World(empty, shell, rbac=True)
+    fault.apply(world)
+    shell.az_login()
+
+    world.paste(world.doctor(*STATED, status=1).json["findings"][0]["fix"])
+
+    assert world.doctor(*STATED, "--prove").json["proofs"][0]["outcome"] == "proved"
+
+
+def sops_decrypts(world, encrypted):
+    if not world.azure.kube.account("apps", world.name):
+        return False
+    pod = Shell(world.shell.folder, world.azure.workload_environment("apps", world.name))
+    return pod.run("sops", "decrypt", encrypted, status=None).status == 0
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 12))])
+def test_checks_proof_and_sops_agree_on_random_breakage(empty, shell, seed):
+    generator, verdicts = random.Random(seed), []
+    # These two speak of one account by name, or leave old versions as they were.
+    usable = [fault for fault in CHAIN_FAULTS if fault.name not in ("no slash, usual name", "elliptic key")]
+    for number in range(14 if seed else 7):
+        rbac = generator.random() < 0.5
+        world = World(empty, shell, rbac, f"app{number}")
+        (shell.folder / "secret.yaml").write_text("password: x\n")
+        shell.run("sops", "encrypt", "--azure-kv", world.key.url, "--in-place", "secret.yaml")
+        links = {
+            fault.code.partition("-")[0]: fault for fault in generator.sample(usable, 20) if fault.rbac in (None, rbac)
+        }
+        faults = sorted(generator.sample(list(links.values()), generator.choice([0, 0, 1, 1, 2, 3])), key=usable.index)
+        # Later links first, since the account has to be there to be changed.
+        for fault in reversed(faults):
+            fault.apply(world)
+        flags = (f"apps/{world.name}", "--vault", world.vault.name)
+
+        checked = world.doctor(*flags, status=None)
+        (proof,) = world.doctor(*flags, "--prove", status=None).json["proofs"]
+
+        works = sops_decrypts(world, "secret.yaml")
+        assert (checked.status == 0, proof["outcome"] == "proved") == (works, works), [fault.name for fault in faults]
+        verdicts.append(works)
+    assert set(verdicts) == {True, False}

@@ -1,0 +1,145 @@
+"""--repo, on files that real sops encrypted."""
+
+import re
+
+import pytest
+
+from tests.doctor.world import STATED, World, findings
+
+AGE = "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p"
+
+
+class Repo(World):
+    def __init__(self, azure, shell, rbac=False):
+        super().__init__(azure, shell, rbac)
+        self.configure(f"- azure_keyvault: {self.key.url}")
+        self.encrypt("apps/secret.yaml")
+
+    def configure(self, *rules):
+        (self.shell.folder / ".sops.yaml").write_text("\n".join(["creation_rules:", *rules, ""]))
+
+    def encrypt(self, name, *flags, text="kind: Secret\nstringData:\n  password: canary\n"):
+        path = self.shell.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+        self.shell.run("sops", "encrypt", *flags, "--in-place", name)
+        return path
+
+    def edit(self, pattern, replacement):
+        path = self.shell.folder / "apps/secret.yaml"
+        path.write_text(re.sub(pattern, replacement, path.read_text(), flags=re.DOTALL))
+
+    def rotate(self):
+        old = self.key.latest
+        self.azure.add_key(self.vault, "sops-key", ops=["encrypt", "decrypt"])
+        self.configure(f"- azure_keyvault: {self.key.url}")
+        return old
+
+    def foreign_key(self):
+        vault = self.azure.add_vault("foreign", "civic")
+        self.azure.add_policy(vault, self.azure.owner.object_id, keys=["Encrypt"])
+        return self.azure.add_key(vault, "theirs")
+
+    def check(self, *flags, status=0):
+        result = self.doctor(*flags, "--repo", ".", status=status)
+        assert "canary" not in result.output
+        return result
+
+
+def second_document(repo, text):
+    path = repo.shell.folder / "apps/secret.yaml"
+    path.write_text(f"{path.read_text()}---\n{text}")
+
+
+def second_document_for_another_key(repo):
+    other = repo.encrypt("other.yaml", "--azure-kv", repo.foreign_key().url)
+    second_document(repo, other.read_text())
+    other.unlink()
+
+
+def two_groups(repo):
+    vault = f"{{vaultUrl: '{repo.vault.url}', key: sops-key, version: {repo.key.latest.version}}}"
+    repo.configure(f"- key_groups: [{{azure_keyvault: [{vault}]}}, {{age: [{AGE}]}}]")
+    repo.encrypt("apps/secret.yaml")
+
+
+BROKEN = {
+    "sops-wrong-field": lambda r: r.configure(f"- azure_kv: {r.key.url}"),
+    "sops-dead-rule": lambda r: r.configure(
+        f"- age: {AGE}", f"- {{path_regex: ^apps/, azure_keyvault: '{r.key.url}'}}"
+    ),
+    "sops-ignored-field": lambda r: r.configure(f"- {{azure_keyvault: '{r.key.url}', key_groups: [{{age: [{AGE}]}}]}}"),
+    "sops-bad-url": lambda r: r.configure(f"- azure_keyvault: {r.vault.url}/secrets/x"),
+    "sops-config-invalid": lambda r: r.configure("- path_regex: ("),
+    "rule-key-missing": lambda r: r.configure(f"- azure_keyvault: {r.key.versionless_url}/{'0' * 32}"),
+    "sops-versionless": lambda r: (
+        r.configure(f"- azure_keyvault: {r.key.versionless_url}"),
+        r.vault.policies[0]["permissions"]["keys"].remove("Get"),
+    ),
+    "file-key-unusable": lambda r: setattr(r.rotate(), "enabled", False),
+    "file-key-missing": lambda r: r.key.versions.remove(r.rotate()),
+    "file-key-not-granted": second_document_for_another_key,
+    "file-plain-document": lambda r: second_document(r, "kind: Secret\nstringData: {a: canary}\n"),
+    "file-no-recipient": lambda r: r.edit(r"    azure_kv:.*?(?=    lastmodified)", ""),
+    "file-key-groups": two_groups,
+}
+
+
+@pytest.mark.parametrize("code", BROKEN)
+def test_each_fault_is_named_first(empty, shell, code):
+    repo = Repo(empty, shell)
+    BROKEN[code](repo)
+
+    result = repo.check(*STATED, status=1)
+
+    first = result.json["findings"][0]
+    assert (findings(result, "error"), first["link"]) == ([code], "repo")
+    assert all(place.startswith("apps/secret.yaml") for place in first["files"])
+    assert bool(first["files"]) == code.startswith("file-")
+    if first["fix"].startswith("provision"):
+        repo.azure.vault("foreign").policies[0]["permissions"]["keys"] += ["Get", "GetRotationPolicy"]
+        repo.paste(first["fix"])
+        repo.check(*STATED)
+
+
+@pytest.mark.parametrize("rbac", [False, True])
+def test_a_sound_repository_with_every_format(empty, shell, rbac):
+    repo = Repo(empty, shell, rbac)
+    repo.encrypt("db.env", text="PASSWORD=canary\n")
+    repo.encrypt("two.yaml", text="a: canary\n---\nb: canary\n")
+    repo.encrypt(
+        "both.json", "--azure-kv", f"{repo.foreign_key().url},{repo.key.url}", "--age", AGE, text='{"a": "canary"}'
+    )
+    (shell.folder / "template.yaml").write_text("{{ if .Values.x }}: [\n")
+
+    result = repo.check("--strict")
+
+    assert (findings(result), result.json["repo"]) == (
+        [],
+        {"folder": ".", "encrypted_files": 4, "sops_version": "3.13.1"},
+    )
+
+
+def test_files_on_an_old_version_are_listed_until_they_are_moved(empty, shell):
+    repo = Repo(empty, shell)
+    repo.encrypt("apps/other.yaml")
+    repo.rotate()
+    repo.encrypt("apps/new.yaml")
+
+    (old,) = repo.check().json["findings"]
+
+    assert (old["code"], old["files"]) == ("file-old-version", ["apps/other.yaml", "apps/secret.yaml"])
+    repo.paste(old["fix"])
+    assert findings(repo.check("--strict")) == []
+
+
+@pytest.mark.parametrize(
+    "url", ["https://vault.test", "https://secrets.vault.azure.net.test", "https://secrets.vault.azure.net:8443"]
+)
+def test_a_url_from_a_file_is_never_called(empty, shell, url):
+    repo = Repo(empty, shell)
+    repo.edit(re.escape(repo.vault.url), url)
+
+    result = repo.check("--prove")
+
+    assert (findings(result, "unknown"), empty.refused_hosts) == (["file-key-unseen"], [])

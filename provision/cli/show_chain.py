@@ -1,6 +1,7 @@
 """A chain with a mark for each link, to read and as JSON."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from provision.cli.terminal import Screen, Styled, count
@@ -40,10 +41,6 @@ class ChainView:
         for link, state in self.states.items():
             screen.line("  ", mark(screen, state), f" {link:11}", Styled(self.objects.get(link, ""), "faint"))
 
-    def show_in_a_row(self, screen: Screen, width: int) -> None:
-        marks = (part for link, state in self.states.items() for part in ("  ", mark(screen, state), f" {link}"))
-        screen.line("  ", Styled(str(self.chain.name).ljust(width), "strong"), *marks)
-
     def document(self) -> dict[str, Any]:
         chain = self.chain
         return {
@@ -52,6 +49,18 @@ class ChainView:
             "keys": [str(aim.key) for aim in chain.aims if aim.key],
             "links": self.states,
         }
+
+
+def show_table(screen: Screen, views: Sequence[ChainView]) -> None:
+    """A row for each chain, the broken ones first."""
+    links = [link for link in Link if any(link in view.states for view in views)]
+    width = max(len(str(view.chain.name)) for view in views) + 2
+    screen.line()
+    screen.line(Styled("Chains".ljust(width + 2), "strong"), " ".join(links))
+    for view in sorted(views, key=lambda view: not view.broken):
+        marks = [(mark(screen, view.states[link]) if link in view.states else Styled("", ""), link) for link in links]
+        cells = (replace(cell, text=cell.text.center(len(link)) + " ") for cell, link in marks)
+        screen.line("  ", str(view.chain.name).ljust(width), *cells)
 
 
 def mark(screen: Screen, state: str) -> Styled:

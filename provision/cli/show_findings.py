@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from provision.cli.report import Report
-from provision.cli.show_chain import ChainView, mark, proof_document
+from provision.cli.show_chain import ChainView, mark, proof_document, show_table
 from provision.cli.terminal import Screen, Styled, count
 from provision.doctor.chain import Chain
 from provision.doctor.examine import Entry
@@ -35,10 +35,7 @@ def show_findings(
     if len(views) == 1:
         views[0].show(screen)
     elif views:
-        screen.heading("Chains")
-        width = max(len(str(chain.name)) for chain in chains)
-        for view in sorted(views, key=lambda view: not view.broken):
-            view.show_in_a_row(screen, width)
+        show_table(screen, views)
     _show_section(screen, "Unknown", Severity.UNKNOWN, entries, len(chains))
     _show_section(screen, "Advice", Severity.WARNING, entries, len(chains))
 

@@ -16,10 +16,18 @@ from provision.doctor.repo import Repo
 from provision.model.estate import Estate
 from provision.model.ids import AccountName
 from provision.model.problems import Problem
+from provision.model.refusal import VAULT_DENIALS
 
-# What a proof settles once it has come that far.
-_SIGN_IN = {"audience-unseen", "credential-unseen", "credentials-unreadable", "identity-not-found", "identity-isolated"}
-_DECRYPTION = {"grant-unseen"}
+_NO_MATCH = ("AADSTS70021", "AADSTS700211", "AADSTS700213")
+# The unknowns that a proof settles: what each turns into if it is refused with one of these codes.
+_DOUBTS = {
+    "audience-unseen": ("credential-audience", "Entra refuses the usual audience.", ("AADSTS700212",)),
+    "credential-unseen": ("credential-missing", "Entra finds no credential for the account.", _NO_MATCH),
+    "credentials-unreadable": ("", "", ()),
+    "identity-isolated": ("", "", ()),
+    "identity-not-found": ("identity-missing", "Entra knows no identity with its client ID.", ("AADSTS700016",)),
+    "grant-unseen": ("grant-missing", "The vault refuses it: no grant is in effect, by a group either.", VAULT_DENIALS),
+}
 
 
 @dataclass(frozen=True)
@@ -63,14 +71,28 @@ def examine(
 
 
 def _of_chain(chain: Chain, proofs: Sequence[Proof]) -> Iterator[tuple[Finding, Link]]:
-    signed_in = any(proof.reached in (Reached.SIGN_IN, Reached.DECRYPTION) for proof in proofs)
-    decrypted = bool(proofs) and all(proof.reached is Reached.DECRYPTION for proof in proofs)
     for link, check in CHECKS.items():
-        settled = decrypted if link is Link.GRANT else signed_in
         for finding in check(chain):
-            if settled and finding.presumed:
-                message = f"{finding.message} The proof shows that it works all the same."
-                yield replace(finding, severity=Severity.WARNING, message=message), link
-            elif not (settled and finding.code in _SIGN_IN | _DECRYPTION):
-                yield finding, link
+            if settled := _settled(finding, link, [proof for proof in proofs if _bears_on(proof, finding)]):
+                yield settled, link
     yield from ((proof.finding, Link.PROOF) for proof in proofs if proof.finding)
+
+
+def _bears_on(proof: Proof, finding: Finding) -> bool:
+    return finding.key is None or (proof.key is not None and proof.key.id == finding.key)
+
+
+def _settled(finding: Finding, link: Link, proofs: Sequence[Proof]) -> Finding | None:
+    """What is left of a finding once the chain has been tried."""
+    far_enough = (Reached.DECRYPTION,) if link is Link.GRANT else (Reached.SIGN_IN, Reached.DECRYPTION)
+    works = any(proof.reached in far_enough for proof in proofs)
+    if works and finding.presumed:
+        message = f"{finding.message} The proof shows that it works all the same."
+        return replace(finding, severity=Severity.WARNING, message=message)
+    if finding.code not in _DOUBTS:
+        return finding
+    code, message, refusals = _DOUBTS[finding.code]
+    if any(proof.refusal and proof.refusal.code in refusals for proof in proofs):
+        next_step = finding.next_step if finding.commands else "Run bootstrap for the account."
+        return replace(finding, severity=Severity.ERROR, code=code, message=message, next_step=next_step)
+    return None if works else finding

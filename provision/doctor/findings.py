@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
+from provision.model.ids import ResourceId
+
 
 class Severity(StrEnum):
     ERROR = "error"
@@ -40,6 +42,8 @@ class Finding:
     # An error on strong evidence, which something unseen could still make good. A proof that succeeds overrules it.
     presumed: bool = False
     files: tuple[str, ...] = ()
+    # Of a finding about a grant: the key whose proof can settle it.
+    key: ResourceId | None = None
 
     @property
     def is_error(self) -> bool:
@@ -49,6 +53,10 @@ class Finding:
     def fix(self) -> str:
         """Always safe to paste into a shell."""
         return " && ".join(self.commands) or f"# {' '.join(self.next_step.split())}"
+
+
+def provided(condition: str, next_step: str) -> str:
+    return f"{condition}, {next_step[0].lower()}{next_step[1:]}"
 
 
 error = partial(Finding, Severity.ERROR)

@@ -5,7 +5,7 @@ import re
 from provision.doctor.findings import Finding, error, unknown
 from provision.model.commands import command, on_cluster
 from provision.model.ids import AccountName
-from provision.model.refusal import Refusal
+from provision.model.refusal import VAULT_DENIALS, Refusal
 from provision.reconcile.explain import bind_role
 from provision.reconcile.site import Site
 
@@ -50,17 +50,7 @@ _MEANINGS = {
     "BadParameter": ("It signed in, but the key does not work with sops' algorithm.", "Use an RSA key."),
 }
 # These also come while Azure spreads a new identity, credential or grant.
-PROPAGATION = frozenset(
-    {
-        "AADSTS70021",
-        "AADSTS700211",
-        "AADSTS700213",
-        "AADSTS700016",
-        "AccessDenied",
-        "ForbiddenByPolicy",
-        "ForbiddenByRbac",
-    }
-)
+PROPAGATION = ("AADSTS70021", "AADSTS700211", "AADSTS700213", "AADSTS700016", *VAULT_DENIALS)
 
 
 def translate(refusal: Refusal, account: AccountName, principal_id: str | None, site: Site) -> Finding:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# How a vault says that the caller has no grant, or none that is in effect yet.
+VAULT_DENIALS = ("AccessDenied", "ForbiddenByPolicy", "ForbiddenByRbac")
+
 
 @dataclass
 class Refusal(Exception):

@@ -13,7 +13,7 @@ from provision.model.objects import (
     account_annotations,
     account_manifest,
 )
-from provision.model.refusal import Refusal
+from provision.model.refusal import VAULT_DENIALS, Refusal
 from provision.reconcile import steps
 from provision.reconcile.site import Site
 from provision.reconcile.waiting import NotYet, Waiter
@@ -217,6 +217,6 @@ def _worth_waiting_for(refusal: Refusal, step: steps.Step, faults: int, after_gr
         and isinstance(step.grantee, ResourceId)
     ):
         return "the new identity to reach the directory"
-    if after_grant and refusal.code in ("AccessDenied", "ForbiddenByPolicy", "ForbiddenByRbac"):
+    if after_grant and refusal.code in VAULT_DENIALS:
         return "your new access to take effect"
     return None

@@ -55,13 +55,18 @@ def test_it_settles_what_the_checks_cannot_see(empty, shell):
     world = World(empty, shell)
     through_a_group(world)
     assert findings(world.doctor(*STATED, "--prove")) == []
+    members = empty.tenant.directory.groups[-1].members
+    members.clear()
+    assert findings(world.doctor(*STATED, "--prove", status=1)) == ["grant-missing", "proof-decrypt"]
 
+    members.add(world.identity.principal_id)
     empty.add_policy(world.vault, world.identity.client_id, keys=["Decrypt"])
     world.doctor(*STATED, status=1)
     assert findings(world.doctor(*STATED, "--prove"), "warning") == ["grant-for-client-id"]
 
-    empty.tenant.directory.groups[-1].members.clear()
-    assert findings(world.doctor(*STATED, "--prove", status=1), "error") == ["grant-for-client-id", "proof-decrypt"]
+    empty.delete_identity(world.identity)
+    assert findings(world.doctor(*STATED)) == ["identity-not-found"]
+    assert findings(world.doctor(*STATED, "--prove", status=1)) == ["identity-missing", "proof-sign-in"]
 
 
 def test_without_a_way_to_encrypt_the_proof_is_partial_and_still_sees_a_refusal(empty, shell):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from provision.doctor import fixes
 from provision.doctor.chain import Chain
 from provision.doctor.checks.spelling import EXPIRATION, check_expiration, misspelling_of
-from provision.doctor.findings import Finding, error, unknown
+from provision.doctor.findings import Finding, error, provided, unknown
 from provision.model.ids import is_guid
 from provision.model.objects import CLIENT_ID_ANNOTATION, TENANT_ID_ANNOTATION, Absent, Account, Unreadable
 from provision.model.problems import near_names
@@ -63,7 +63,7 @@ def _none(chain: Chain, subject: str, account: Account) -> Iterator[Finding]:
     if not chain.needs_annotation:
         message = "It names no client ID. That is right if the application sets one itself, which cannot be seen."
         yield unknown(
-            "client-id-unseen", subject, message, "no annotation", expected, f"If it does not: {next_step}", wire
+            "client-id-unseen", subject, message, "no annotation", expected, provided("If it does not", next_step), wire
         )
     else:
         message = "It names no client ID, so its pods do not know which identity to use."

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from provision.doctor import fixes
 from provision.doctor.chain import Chain
-from provision.doctor.findings import Finding, error, unknown
+from provision.doctor.findings import Finding, error, provided, unknown
 from provision.model import commands
 from provision.model.names import default_credential_name
 from provision.model.objects import (
@@ -91,7 +91,7 @@ def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
             message,
             "such a credential",
             wanted,
-            f"If not: {next_step}",
+            provided("If not", next_step),
             add,
         )
     if near is None:

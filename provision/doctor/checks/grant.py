@@ -1,7 +1,7 @@
 """Whether the identity may decrypt, and if not, which grant was nearly right."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from provision.doctor import fixes
 from provision.doctor.aims import Aim
@@ -31,7 +31,7 @@ def check_grants(chain: Chain) -> Iterator[Finding]:
         vault = estate.vault(aim.vault)
         # No role can be judged on a key that is not there.
         if vault and not (vault.rbac and aim.key and aim.key in estate.keys and not estate.key(aim.key)):
-            yield from _decrypt(chain, identity, vault, aim)
+            yield from (replace(f, key=aim.key or vault.id) for f in _decrypt(chain, identity, vault, aim))
     if not any(aim.stated for aim in chain.aims):
         yield from _other_grants(chain, identity)
 
@@ -45,7 +45,11 @@ def _decrypt(chain: Chain, identity: Identity, vault: Vault, aim: Aim) -> Iterat
     subject = f"identity {identity.id.name} on vault {vault.id.name}"
     expected = f"{access.CRYPTO_USER.name} on the key" if vault.rbac else "a policy with Decrypt"
     expected += f" for principal {identity.principal_id}"
-    next_step, grant = ("Grant it:", fixes.bootstrap(chain, aim=aim)) if aim.key else ("Correct or remove it.", ())
+    next_step, grant = (
+        ("If it needs one, grant it:" if answer is Answer.UNKNOWN else "Grant it:", fixes.bootstrap(chain, aim=aim))
+        if aim.key
+        else ("Correct or remove it.", ())
+    )
     near = (_near_role if vault.rbac else _near_policy)(estate, identity, vault, scope)
     # Any other entry of a policy vault may be a group's, which must not hide a grant that is plainly botched.
     if near and (answer is Answer.NO or not vault.rbac):
@@ -67,9 +71,7 @@ def _decrypt(chain: Chain, identity: Identity, vault: Vault, aim: Aim) -> Iterat
             f"{_doubt(estate, identity, vault, scope)}"
         )
         found = near.found if near else _held(estate, identity, vault, scope)
-        yield unknown(
-            "grant-unseen", subject, message, found, expected, f"--prove settles it. If it fails: {next_step}", grant
-        )
+        yield unknown("grant-unseen", subject, message, found, expected, next_step, grant)
 
 
 def _doubt(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> str:
@@ -79,7 +81,7 @@ def _doubt(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) 
     unread = isinstance(estate.assignments.get(scope), Unreadable) or any(a.role_guid not in estate.roles for a in own)
     if vault.rbac and (unread or not estate.knows_assignments_at(scope)):
         return "You may not read all its roles."
-    return "It may have the right through a group, whose members cannot be seen."
+    return "It may have the right through a group, whose members cannot be seen; --prove settles it."
 
 
 def _held(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> str:

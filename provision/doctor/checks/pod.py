@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from provision.doctor.chain import Chain
 from provision.doctor.checks.pod_variables import check_running, check_template
 from provision.doctor.checks.spelling import misspelling_of
-from provision.doctor.findings import Finding, advice, error, unknown
+from provision.doctor.findings import Finding, advice, error, provided, unknown
 from provision.model import kubectl
-from provision.model.commands import command
 from provision.model.objects import USE_LABEL
 from provision.model.pods import Runner
 from provision.model.presets import preset_of
@@ -65,19 +64,14 @@ def _unused(chain: Chain) -> Iterator[Finding]:
             kubectl.patch_template(chain.estate, runner, {"spec": {"serviceAccountName": name.name}}),
         )
     if not candidates and chain.account:
-        message = "No pod runs as it, so no label could be checked. An operator may ask for its token instead."
-        show = command(
-            "kubectl",
-            "-n",
-            name.namespace,
-            "get",
-            "pods",
-            "-o",
-            "custom-columns=:metadata.name,:spec.serviceAccountName",
-        )
-        next_step = "Set serviceAccountName on the pods that need it. This shows what they run as:"
+        # Worded for any account, so that all of them share one finding.
         yield unknown(
-            "no-pods", f"service account {name}", message, "no pod", f"pods with {_LABEL}", next_step, (show,)
+            "no-pods",
+            "pods",
+            "None runs as the account, so no label could be checked. An operator may ask for its token instead.",
+            "no pod",
+            f"pods with {_LABEL}",
+            "Set serviceAccountName and the label on the pods that need it.",
         )
 
 
@@ -110,10 +104,14 @@ def _unlabelled(chain: Chain, runner: Runner, subject: str) -> Finding:
     message = "Its pods lack the label, so they are given no token."
     if any(other.labelled for other in chain.runners) and not preset_of(pod):
         message += " Other pods of the account have it."
-        return advice("label-on-some", subject, message, "no label", expected, f"If it needs Azure: {next_step}", label)
+        return advice(
+            "label-on-some", subject, message, "no label", expected, provided("If it needs Azure", next_step), label
+        )
     if pod.mounts_secrets_store or chain.kustomizations or not (chain.client_id or chain.is_for_sops):
         message += " A CSI driver or an operator may ask for one instead."
-        return unknown("label-unneeded", subject, message, "no label", expected, f"If none does: {next_step}", label)
+        return unknown(
+            "label-unneeded", subject, message, "no label", expected, provided("If none does", next_step), label
+        )
     if chain.account and USE_LABEL in chain.account.labels:
         return wrong("label-missing", f"{message} On the account it does nothing.", "it on the ServiceAccount only")
     return wrong("label-missing", message, "no label")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from provision.doctor.chain import Chain
 from provision.doctor.checks.spelling import EXPIRATION, check_expiration
-from provision.doctor.findings import Finding, advice, error, unknown
+from provision.doctor.findings import Finding, advice, error, provided, unknown
 from provision.model import access, kubectl
 from provision.model.access import Answer, may
 from provision.model.ids import is_guid
@@ -114,7 +114,7 @@ def _own_variables(chain: Chain, runner: Runner, subject: str, container: Contai
         found = own or "a value from elsewhere"
         message = f"{sets}, to one that cannot be checked."
         yield unknown(
-            "client-id-unseen", subject, message, found, expected, f"If it is not meant to: {remove}", commands
+            "client-id-unseen", subject, message, found, expected, provided("If it is not meant to", remove), commands
         )
 
 

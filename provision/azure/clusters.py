@@ -4,7 +4,7 @@ from typing import Any
 
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from provision.azure.connection import Connection, listed, read
+from provision.azure.connection import SAFE_TO_REPEAT, Connection, listed, read
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Cluster, Unreadable
 
@@ -26,7 +26,9 @@ class Clusters:
 
         def request() -> bytes:
             operations = self._operations(cluster)
-            reply = operations.list_cluster_user_credentials(cluster.group, cluster.name, format="exec")
+            reply = operations.list_cluster_user_credentials(
+                cluster.group, cluster.name, format="exec", **SAFE_TO_REPEAT
+            )
             return bytes(reply.kubeconfigs[0].value)
 
         return read(request)

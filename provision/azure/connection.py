@@ -1,21 +1,16 @@
-"""What every Azure client shares: the connection pool, the request pipeline and the meaning of an error."""
+"""What every Azure client shares: the request pipeline and the meaning of an error."""
 
 import contextlib
 import json
-import random
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
-import requests
 from azure.core.exceptions import AzureError, HttpResponseError
-from azure.core.pipeline import PipelineRequest, PipelineResponse, policies
-from azure.core.pipeline.transport import RequestsTransport
+from azure.core.pipeline import policies
 
+from provision.azure.policies import Authorize, Pace, WaitOutThrottling, retry_after
 from provision.azure.sign_in import SignIn
 from provision.model.objects import Absent, Unreadable
-from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 
@@ -23,20 +18,20 @@ T = TypeVar("T")
 
 # For writes. The SDK would repeat a PUT whose reply was lost, and a second PUT of a vault wipes its policies.
 SEND_ONCE: dict[str, Any] = {"retry_total": 0}
+# For a POST that only asks.
+SAFE_TO_REPEAT: dict[str, Any] = {"retry_on_methods": ["POST"]}
 
-_POOL_SIZE = 64
 _NOT_A_MISSING_OBJECT = ("SubscriptionNotFound", "InvalidResourceType", "InvalidResourceNamespace")
 
 
 class Connection:
     def __init__(self, sign_in: SignIn, progress: Progress, timeout: float) -> None:
         self.sign_in = sign_in
-        self._progress = progress
+        self.progress = progress
         self._timeout = timeout
         self._clients: dict[tuple[object, str], Any] = {}
-        session = requests.Session()
-        session.mount("https://", requests.adapters.HTTPAdapter(pool_connections=_POOL_SIZE, pool_maxsize=_POOL_SIZE))
-        self.transport = RequestsTransport(session=session, session_owner=False, connection_timeout=15, read_timeout=60)
+        self._pace = Pace()
+        self.transport = sign_in.transport
 
     def arm_client(self, client_type: Callable[..., T], subscription: str, api_version: str | None = None) -> T:
         """Kept, since making one takes longer than a request on a warm connection."""
@@ -53,9 +48,8 @@ class Connection:
             policies.UserAgentPolicy(base_user_agent="provision"),
             policies.ContentDecodePolicy(),
             policies.RetryPolicy(retry_total=4, retry_status=4, retry_backoff_factor=0.4, retry_backoff_max=10),
-            _WaitOutThrottling(self._progress, self._timeout),
-            _OnlyHost(cloud.arm_host),
-            policies.BearerTokenCredentialPolicy(self.sign_in, cloud.arm_scope),
+            WaitOutThrottling(self._pace, self.progress, self._timeout),
+            Authorize(self.sign_in),
         ]
         return client_type(
             self.sign_in,
@@ -65,43 +59,6 @@ class Connection:
             transport=self.transport,
             **({"api_version": api_version} if api_version else {}),
         )
-
-
-class _WaitOutThrottling(policies.HTTPPolicy[Any, Any]):
-    """Azure allows five lists of credentials a second, so a large subscription is throttled for longer than any
-    count of retries would last."""
-
-    def __init__(self, progress: Progress, timeout: float) -> None:
-        super().__init__()
-        self._progress = progress
-        self._timeout = timeout
-
-    def send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
-        deadline = time.monotonic() + self._timeout
-        reply = self.next.send(request)
-        while reply.http_response.status_code == 429 and request.http_request.method == "GET":
-            # The jitter keeps the threads from all coming back at once.
-            pause = (_retry_after(reply.http_response) or 1) + random.random()
-            if time.monotonic() + pause > deadline:
-                cause = f"It was still limiting the rate of requests when the timeout of {self._timeout:g} s ran out."
-                raise Failure(Problem("timeout", "Azure", cause, "Run the same command again later."))
-            with self._progress.waiting("Azure's rate limit"):
-                time.sleep(pause)
-            reply = self.next.send(request)
-        return reply
-
-
-class _OnlyHost(policies.SansIOHTTPPolicy[Any, Any]):
-    """The SDK follows a `nextLink` wherever it points, token included."""
-
-    def __init__(self, host: str) -> None:
-        self._host = host
-
-    def on_request(self, request: PipelineRequest[Any]) -> None:
-        host = urlsplit(request.http_request.url).hostname
-        if host != self._host:
-            cause = f"A reply led to {host}, which is not {self._host}. No token was sent there."
-            raise Failure(Problem("foreign-host", "Azure", cause, "Check what stands between this machine and Azure."))
 
 
 @contextlib.contextmanager
@@ -145,9 +102,4 @@ def _as_refusal(service: str, error: AzureError) -> Refusal:
         code, message = (body.get("innererror") or {}).get("code") or body["code"], body["message"]
     except (ValueError, KeyError, TypeError, AttributeError, AzureError):
         code, message = response.reason or "", str(error.message)
-    return Refusal(service, response.status_code, code, " ".join(message.split()), _retry_after(response))
-
-
-def _retry_after(response: Any) -> int:
-    seconds = response.headers.get("Retry-After", "")
-    return int(seconds) if seconds.isdigit() else 0
+    return Refusal(service, response.status_code, code, " ".join(message.split()), retry_after(response))

@@ -1,11 +1,13 @@
 """Keys, on both planes: ARM shows them to whoever may read the vault, and only the vault shows them in full."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from azure.core.credentials import TokenCredential
+from azure.core.exceptions import HttpResponseError
 from azure.keyvault.keys import KeyClient, KeyRotationPolicy, KeyVaultKey
 from azure.mgmt.keyvault import KeyVaultManagementClient
 
@@ -71,11 +73,11 @@ class Keys:
 
     def recover(self, vault: Vault, name: str) -> None:
         with refusals("Key Vault"):
-            self._client(vault).begin_recover_deleted_key(name, **SEND_ONCE)
+            with_renewal(self._connection, lambda: self._client(vault).begin_recover_deleted_key(name, **SEND_ONCE))
 
     def _ask_vault(self, vault: Vault, request: Callable[[KeyClient], T]) -> T | Absent | Unreadable:
         try:
-            return read(lambda: request(self._client(vault)), "Key Vault")
+            return read(lambda: with_renewal(self._connection, lambda: request(self._client(vault))), "Key Vault")
         except Refusal as refusal:
             # A private or brand-new vault does not resolve, and one in another tenant refuses the token.
             if refusal.status in (None, 401):
@@ -89,11 +91,29 @@ class Keys:
         return self._connection.arm_client(KeyVaultManagementClient, vault.subscription, vaults.API_VERSION).keys
 
 
+def with_renewal(connection: Connection, request: Callable[[], T]) -> T:
+    """A token can expire early, and the vault's client would only send it again."""
+    started = time.monotonic()
+    try:
+        return request()
+    except HttpResponseError as error:
+        if error.status_code != 401:
+            raise
+    connection.sign_in.drop_tokens_from_before(started)
+    return request()
+
+
 def key_client(connection: Connection, vault_url: str, who: TokenCredential | None = None) -> KeyClient:
     """Acts as the caller unless `who` is given."""
     credential = who or connection.sign_in
     return KeyClient(
-        vault_url, credential, api_version=DATA_PLANE_API_VERSION, transport=connection.transport, retry_connect=1
+        vault_url,
+        credential,
+        api_version=DATA_PLANE_API_VERSION,
+        transport=connection.transport,
+        retry_connect=1,
+        retry_backoff_factor=0.4,
+        permit_redirects=False,
     )
 
 

@@ -16,6 +16,7 @@ class Azure:
     def __init__(self, sign_in: SignIn, progress: Progress, timeout: float) -> None:
         connection = Connection(sign_in, progress, timeout)
         self.sign_in = sign_in
+        self.progress = progress
         self.clusters = Clusters(connection)
         self.identities = Identities(connection)
         self.vaults = Vaults(connection)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from azure.identity import (
 )
 
 from provision.azure.sign_in_settings import TOKEN_REQUEST_URLS, SignInSettings
+from provision.azure.transport import new_transport
 from provision.model.clouds import Cloud
 from provision.model.ids import is_guid
 from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Caller, Principal
@@ -38,14 +40,24 @@ class SignIn:
     """One credential for every client. Tokens are cached here because the CLI's credential starts `az` each time."""
 
     def __init__(
-        self, settings: SignInSettings, environment: Mapping[str, str], cloud: Cloud, subscription: str
+        self,
+        settings: SignInSettings,
+        environment: Mapping[str, str],
+        cloud: Cloud,
+        subscription: str,
+        answer_timeout: float,
     ) -> None:
         self.cloud = cloud
+        self.answer_timeout = answer_timeout
+        self.transport = new_transport(answer_timeout)
         self._settings = settings
+        self._new_credential = partial(_make_credential, settings, environment, cloud, subscription, self.transport)
+        self._renewal = threading.Lock()
+        self._renewed_at = 0.0
         self._tokens: dict[tuple[str, ...], AccessToken] = {}
         self._locks: defaultdict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
         try:
-            self._credential = _make_credential(settings, environment, cloud, subscription)
+            self._credential = self._new_credential()
         except (OSError, ValueError, TypeError) as error:
             cause = f"The {settings.describe()} cannot be used: {error}"
             next_step = f"Check {settings.proof} and the other {settings.family}_* variables."
@@ -60,6 +72,14 @@ class SignIn:
                 except (AzureError, OSError, ValueError) as error:
                     raise Failure(self._explain(error)) from error
             return token
+
+    def drop_tokens_from_before(self, moment: float) -> None:
+        """For when one was refused that was sent at that moment, on the monotonic clock."""
+        with self._renewal:
+            if self._renewed_at < moment:
+                # A new credential too, since it has a cache of its own.
+                self._credential, self._tokens = self._new_credential(), {}
+                self._renewed_at = time.monotonic()
 
     def caller(self) -> Caller:
         # Read only to name the caller; Azure checks the signature.
@@ -102,7 +122,7 @@ def find_subscription(environment: Mapping[str, str], settings: SignInSettings) 
 
 
 def _make_credential(
-    settings: SignInSettings, environment: Mapping[str, str], cloud: Cloud, subscription: str
+    settings: SignInSettings, environment: Mapping[str, str], cloud: Cloud, subscription: str, transport: object
 ) -> TokenCredential:
     if settings.method == "cli":
         return AzureCliCredential(subscription=subscription, process_timeout=60)
@@ -111,7 +131,7 @@ def _make_credential(
         return ManagedIdentityCredential(client_id=client_id)
     tenant, client = (environment[f"{settings.family}_{part}_ID"].strip() for part in ("TENANT", "CLIENT"))
     proof = environment[settings.proof]
-    options: dict[str, Any] = {"authority": cloud.login_host, "connection_timeout": 15, "retry_total": 3}
+    options: dict[str, Any] = {"authority": cloud.login_host, "transport": transport, "retry_total": 3}
     if settings.method == "secret":
         return ClientSecretCredential(tenant, client, proof, **options)
     if settings.method == "certificate":

@@ -6,7 +6,7 @@ from typing import Any
 
 from azure.mgmt.keyvault import KeyVaultManagementClient
 
-from provision.azure.connection import SEND_ONCE, Connection, read, refusals
+from provision.azure.connection import SAFE_TO_REPEAT, SEND_ONCE, Connection, read, refusals
 from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, AccessPolicy, NetworkRules, SoftDeleted, Unreadable, Vault
@@ -36,7 +36,10 @@ class Vaults:
     def is_name_taken(self, vault: ResourceId) -> bool:
         """False for a caller who may not ask."""
         question = {"name": vault.name, "type": ids.VAULT}
-        return read(lambda: self._operations(vault).check_name_availability(question).name_available) is False
+        return (
+            read(lambda: self._operations(vault).check_name_availability(question, **SAFE_TO_REPEAT).name_available)
+            is False
+        )
 
     def create(
         self,

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from provision.cli import options
-from provision.cli.report import Report
 
 EXAMPLE = """\b
 Examples:
@@ -54,17 +53,23 @@ Examples:
 @click.option("--subscription", metavar="ID", help=options.DEFAULT_SUBSCRIPTION)
 @options.connection_options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@options.json_option
-def bootstrap(file: Path | None, check: bool, no_prove: bool, yes: bool, as_json: bool, **flags: Any) -> None:
+@options.report_options
+def bootstrap(
+    file: Path | None, check: bool, no_prove: bool, yes: bool, as_json: bool, verbose: bool, **flags: Any
+) -> None:
     """Create what is missing of the chain from a ServiceAccount to its SOPS key, adopt what exists, and write
     Terraform whose first plan is imports only. Shows its plan and asks first. Never deletes anything."""
+    from provision.cli.report import Report
+
     if check and not flags["dry_run"]:
         raise click.UsageError("--check goes with --dry-run.")
-    with Report("bootstrap", as_json=as_json) as report:
+    with Report("bootstrap", as_json=as_json, verbose=verbose) as report:
         from provision.cli.bootstrap_request import read_request
+        from provision.cli.connect import Connecting
 
         spec, shared = read_request(file, flags)
+        connecting = Connecting(report, shared, uses_vault=any(workload.vault for workload in spec.workloads))
 
         from provision.cli.bootstrap_run import BootstrapRun
 
-        BootstrapRun(report, shared, spec, yes=yes, check=check, prove=not no_prove).run()
+        BootstrapRun(report, shared, spec, yes=yes, check=check, prove=not no_prove).run(connecting)

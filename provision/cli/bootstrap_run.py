@@ -7,12 +7,12 @@ from dataclasses import replace
 import click
 
 from provision.cli.code_only_run import run_code_only
-from provision.cli.connect import connect
+from provision.cli.connect import Connecting
 from provision.cli.next_steps import show_steps
 from provision.cli.options import Shared
 from provision.cli.report import Report
 from provision.cli.show_handover import hand_over, show_terraform_steps
-from provision.cli.show_outcome import operator_steps, show_outcome, wiring_steps
+from provision.cli.show_outcome import closing_steps, show_outcome, wiring_steps
 from provision.cli.show_plan import change_document, show_plan
 from provision.cli.show_pods import show_pods
 from provision.cli.show_proofs import show_proofs
@@ -49,10 +49,10 @@ class BootstrapRun:
         self._sops_edit: ConfigEdit | None = None
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
 
-    def run(self) -> None:
+    def run(self, connecting: Connecting) -> None:
         report = self._report
         report.problems += self._destination.problems()
-        site = connect(report, self._shared)
+        site = connecting.site()
         report.epilogue = lambda: self._say_what_was_done([])
         self._find_consumers(site)
         bootstrap, reading = self._read(site)
@@ -104,7 +104,7 @@ class BootstrapRun:
             report.screen.heading("Nothing to do: everything is in place.")
         rewired = {change.step.account for change in done if isinstance(change.step, WireAccount)}
         steps = wiring_steps(estate, finished, handover, rewired)
-        show_steps(report, [*steps, *sops_steps(estate, finished, edit), *operator_steps(self._spec, outcome)])
+        show_steps(report, [*steps, *sops_steps(estate, finished, edit), *closing_steps(self._spec, outcome)])
         show_terraform_steps(report, handover, self._destination, estate)
 
     def _find_consumers(self, site: Site) -> None:
@@ -149,7 +149,7 @@ class BootstrapRun:
         """Before the first write: what does the Terraform that is there already say about these objects?"""
         destination, estate = self._destination, reading.estate
         existing = describe(estate, select_targets(estate, reading.targets), ())
-        root = match_imports(existing, destination, ClusterAccess(estate.cluster, estate.api_server)).root
+        root = match_imports(existing, destination, ClusterAccess(estate.cluster, estate.api_server, estate.cloud)).root
         if not (root.is_foreign or destination.planner.is_saved):
             return bootstrap, reading
         view, sources = destination.planner.plan({}), Sources(destination.terraform, root)

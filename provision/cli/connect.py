@@ -1,45 +1,63 @@
 """Signs in, says who is acting, and finds the cluster."""
 
 import os
+from typing import TYPE_CHECKING
 
-from provision.azure.services import Azure
-from provision.azure.sign_in import SignIn, find_subscription
-from provision.azure.sign_in_settings import choose_sign_in
 from provision.cli.options import Where
 from provision.cli.report import Report
 from provision.cli.terminal import Styled
 from provision.model import ids
-from provision.model.clouds import PUBLIC
 from provision.model.ids import ResourceId
-from provision.reconcile.site import Site, open_site
+from provision.reconcile.parallel import in_background
+
+if TYPE_CHECKING:
+    from provision.reconcile.site import Site
 
 
-def connect(report: Report, where: Where) -> Site:
-    with report.activity.working("Signing in"):
-        settings = choose_sign_in(os.environ, where.auth)
-        subscription = (where.subscription or find_subscription(os.environ, settings)).lower()
-        sign_in = SignIn(settings, os.environ, PUBLIC, subscription)
-        caller = sign_in.caller()
-    report.screen.line(
-        "Acting as ",
-        Styled(caller.name, "strong"),
-        f" ({caller.method}) in subscription ",
-        Styled(subscription, "strong"),
-        " on cluster ",
-        Styled(where.cluster, "strong"),
-    )
-    report.warn(settings.warnings)
-    cluster = ResourceId.of_group(subscription, where.resource_group).resource(ids.CLUSTER, where.cluster)
-    report.document |= {
-        "caller": {"name": caller.name, "object_id": caller.principal.object_id, "sign_in": settings.method},
-        "subscription": subscription,
-        "cluster": str(cluster),
-    }
-    with report.activity.working(f"Connecting to {where.cluster}"):
-        return open_site(
-            Azure(sign_in, report.activity, where.timeout),
-            caller,
-            cluster,
-            connect=not where.no_cluster,
-            kube_context=where.kube_context,
+class Connecting:
+    """Loading the SDKs takes as long as the first requests do, so each request is sent as soon as its SDK is there.
+
+    Only this thread imports: two that do can find each other's modules half made.
+    """
+
+    def __init__(self, report: Report, where: Where, *, uses_vault: bool = True) -> None:
+        self._report = report
+        self._where = where
+        with report.activity.working("Signing in"):
+            from provision.azure.choose_cloud import choose_cloud
+            from provision.azure.sign_in import SignIn, find_subscription
+            from provision.azure.sign_in_settings import choose_sign_in
+
+            self._settings = settings = choose_sign_in(os.environ, where.auth)
+            cloud = choose_cloud(where.cloud, os.environ, uses_cli=settings.method == "cli")
+            subscription = (where.subscription or find_subscription(os.environ, settings)).lower()
+            sign_in = SignIn(settings, os.environ, cloud, subscription, where.answer_timeout)
+            self._caller = in_background(sign_in.caller)
+
+            from provision.azure.services import Azure
+            from provision.reconcile.site import Approach
+
+            cluster = ResourceId.of_group(subscription, where.resource_group).resource(ids.CLUSTER, where.cluster)
+            azure = Azure(sign_in, report.activity, where.timeout)
+            self._approach = Approach(azure, cluster, self._caller, connect=not where.no_cluster, uses_vault=uses_vault)
+
+    def site(self) -> "Site":
+        report, cluster = self._report, self._approach.cluster_id
+        with report.activity.working("Signing in"):
+            caller = self._caller.result()
+        report.screen.line(
+            "Acting as ",
+            Styled(caller.name, "strong"),
+            f" ({caller.method}) in subscription ",
+            Styled(cluster.subscription, "strong"),
+            " on cluster ",
+            Styled(cluster.name, "strong"),
         )
+        report.warn(self._settings.warnings)
+        report.document |= {
+            "caller": {"name": caller.name, "object_id": caller.principal.object_id, "sign_in": self._settings.method},
+            "subscription": cluster.subscription,
+            "cluster": str(cluster),
+        }
+        with report.activity.working(f"Connecting to {cluster.name}"):
+            return self._approach.arrive(self._where.kube_context)

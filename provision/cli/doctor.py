@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from provision.cli import options
-from provision.cli.report import Report
 
 EXAMPLE = """\b
 Examples:
@@ -26,7 +25,7 @@ Examples:
 @click.option("--strict", is_flag=True, help="Exit 1 on advice too.")
 @options.subscriptions_option
 @options.connection_options
-@options.json_option
+@options.report_options
 def doctor(
     workload: str | None,
     vault: str | None,
@@ -36,15 +35,17 @@ def doctor(
     strict: bool,
     subscriptions: tuple[str, ...],
     as_json: bool,
+    verbose: bool,
     **rest: Any,
 ) -> None:
     """Check one ServiceAccount, or the whole cluster, link by link from the pod to the key. NS/KIND/NAME starts from a
     pod or a Deployment instead. Changes nothing."""
+    from provision.cli.report import Report
     from provision.model import names
     from provision.model.spec_reader import SpecReader
 
     where = options.Where(subscription=subscriptions[0] if subscriptions else None, **rest)
-    with Report("doctor", as_json=as_json) as report:
+    with Report("doctor", as_json=as_json, verbose=verbose) as report:
         read = SpecReader()
         read.name(names.CLUSTER, where.cluster)
         read.name(names.GROUP, where.resource_group)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from provision.cli.connect import connect
+from provision.cli.connect import Connecting
 from provision.cli.options import Where
 from provision.cli.report import Report
 from provision.cli.show_findings import show_findings
@@ -28,7 +28,7 @@ def run_doctor(
     strict: bool,
 ) -> None:
     repo = read_repo(folder.expanduser()) if folder else None
-    site = without_a_silent_cluster(connect(report, where))
+    site = without_a_silent_cluster(Connecting(report, where).site())
     if wrong := [problem for problem in site.problems if problem.code == "wrong-cluster"]:
         raise Failure(*wrong)
     searched = map(ResourceId.of_subscription, dict.fromkeys((site.cluster.id.subscription, *subscriptions)))

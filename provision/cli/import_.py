@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from provision.cli import options
-from provision.cli.report import Report
 
 EXAMPLE = """\b
 Examples:
@@ -39,22 +38,24 @@ Examples:
 @options.output_options
 @options.subscriptions_option
 @options.connection_options
-@options.json_option
+@options.report_options
 def import_(
     namespaces: tuple[str, ...],
     groups: tuple[str, ...],
     operators: tuple[str, ...],
     subscriptions: tuple[str, ...],
     as_json: bool,
+    verbose: bool,
     **rest: Any,
 ) -> None:
     """Find the identities that a cluster's ServiceAccounts use, with their credentials, grants, vaults and keys, and
     write Terraform whose first plan is imports only. Changes nothing in Azure or the cluster."""
+    from provision.cli.report import Report
     from provision.model import names
     from provision.model.spec_reader import SpecReader
 
     shared = options.Shared(subscription=subscriptions[0] if subscriptions else None, **rest)
-    with Report("import", as_json=as_json) as report:
+    with Report("import", as_json=as_json, verbose=verbose) as report:
         read = SpecReader()
         read.name(names.CLUSTER, shared.cluster)
         read.name(names.GROUP, shared.resource_group)

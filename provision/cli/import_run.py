@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from provision.cli.connect import connect
+from provision.cli.connect import Connecting
 from provision.cli.next_steps import NextStep, show_step
 from provision.cli.options import Shared
 from provision.cli.report import Report
@@ -37,7 +37,7 @@ def run_import(
     report.document |= {"dry_run": shared.dry_run, "files": []}
     if folder_problems := destination.problems():
         raise BadInput(*folder_problems)
-    site = connect(report, shared)
+    site = Connecting(report, shared).site()
     report.problems += _without_the_cluster(site, namespaces)
 
     home = site.cluster.id.subscription

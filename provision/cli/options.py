@@ -51,7 +51,10 @@ def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+report_options = _all_of(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout."),
+    click.option("-v", "--verbose", is_flag=True, help="Log each request and each program that is run, on stderr."),
+)
 subscriptions_option = click.option(
     "--subscription",
     "subscriptions",
@@ -76,6 +79,11 @@ connection_options = _all_of(
         type=click.Choice(AUTH_METHODS),
         default="auto",
         help="How to sign in. auto: AZURE_* variables, ARM_* variables, the Azure CLI.",
+    ),
+    click.option(
+        "--cloud",
+        type=click.Choice(["public", "usgovernment", "china"]),
+        help="Default: ARM_ENVIRONMENT, the Azure CLI's if that signs in, else public.",
     ),
     click.option("--kube-context", metavar="NAME", help="Reach the cluster through this kubeconfig context."),
     click.option(
@@ -125,9 +133,15 @@ class Where:
     resource_group: str
     subscription: str | None
     auth: str
+    cloud: str | None
     kube_context: str | None
     no_cluster: bool
     timeout: float
+
+    @property
+    def answer_timeout(self) -> float:
+        """For one request, so that a stalled one can be tried again within the timeout."""
+        return min(60, max(5, self.timeout / 5))
 
     def __post_init__(self) -> None:
         if self.no_cluster and self.kube_context:

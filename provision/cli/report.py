@@ -1,6 +1,7 @@
 """What a command tells, as text or as one JSON document, and the one place where outcomes become exit statuses."""
 
 import json
+import logging
 import os
 import sys
 from collections import defaultdict
@@ -9,9 +10,11 @@ from dataclasses import asdict, replace
 from types import TracebackType
 from typing import Any, Self
 
-from provision.cli.terminal import Activity, Screen, Styled, without_secrets
+from provision.cli.activity import Activity
+from provision.cli.terminal import Screen, Styled, without_secrets
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.refusal import Refusal
+from provision.model.request_log import LOG
 
 SCHEMA = 1
 INTERRUPTED = Problem("interrupted", "provision", "Interrupted.", "Run the same command again: it goes on from here.")
@@ -20,11 +23,16 @@ INTERRUPTED = Problem("interrupted", "provision", "Interrupted.", "Run the same 
 class Report:
     """Used as a context manager around a command's work; leaving it ends the process."""
 
-    def __init__(self, command: str, *, as_json: bool) -> None:
+    def __init__(self, command: str, *, as_json: bool, verbose: bool = False) -> None:
         self._as_json = as_json
         self.screen = Screen(sys.stderr if as_json else sys.stdout)
         self.errors = Screen(sys.stderr)
         self.activity = Activity()
+        # The SDKs log what they then raise, and we explain that ourselves.
+        logging.getLogger().addHandler(logging.NullHandler())
+        if verbose:
+            LOG.setLevel(logging.DEBUG)
+            LOG.addHandler(_Verbose(self.activity))
         self.document: dict[str, Any] = {"command": command}
         self.problems: list[Problem] = []
         self.warnings: list[Problem] = []
@@ -70,6 +78,15 @@ class Report:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+
+
+class _Verbose(logging.Handler):
+    def __init__(self, activity: Activity) -> None:
+        super().__init__()
+        self._activity = activity
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._activity.note(record.getMessage())
 
 
 def _merged(problems: Iterable[Problem]) -> Iterator[Problem]:

@@ -35,7 +35,7 @@ def wiring_steps(
     yield from sorted((s for target in targets for s in pod_steps(estate, target, rewired)), key=lambda s: s.code)
 
 
-def operator_steps(spec: Spec, outcome: Outcome) -> Iterator[NextStep]:
+def closing_steps(spec: Spec, outcome: Outcome) -> Iterator[NextStep]:
     others = set(spec.operators) - {ME, outcome.estate.caller.principal.object_id}
     if any(target.key for target in outcome.finished) and not others:
         text = (
@@ -43,6 +43,9 @@ def operator_steps(spec: Spec, outcome: Outcome) -> Iterator[NextStep]:
             "run this again with --operator OBJECT_ID."
         )
         yield NextStep("ci-access", text)
+    if len(outcome.estate.cloud.audiences) > 1:
+        text = "In this cloud a pod's token may have another audience. Once one runs, `provision doctor` compares them."
+        yield NextStep("audience", text)
 
 
 def _workload_document(estate: Estate, target: Target) -> dict[str, object]:

@@ -1,13 +1,10 @@
 """All output. Whatever comes from Azure or the cluster is shown as text: it cannot move the cursor or forge a line."""
 
-import contextlib
 import functools
 import os
 import shutil
 import sys
 import textwrap
-import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -82,70 +79,3 @@ class Screen:
             if self.has_colour and part.style
             else printable(part.text)
         )
-
-
-class Activity:
-    """Progress on stderr: a spinner on a terminal, and elsewhere one line for each wait."""
-
-    def __init__(self) -> None:
-        self._screen = Screen(sys.stderr)
-        self._lock = threading.Lock()
-        self._shown: list[str] = []
-        self._announced: set[str] = set()
-        self._spinner: Any = None
-
-    @contextlib.contextmanager
-    def working(self, what: str) -> Iterator[None]:
-        """Shown on a terminal only."""
-        with self._lock:
-            self._shown.append(what)
-            self._refresh()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._shown = [shown for shown in self._shown if shown is not what]
-                self._refresh()
-
-    def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
-        with self._lock:
-            if not self._screen.is_terminal and what not in self._announced:
-                self._announced.add(what)
-                self._screen.line(f"  waiting for {what}")
-        return self.working(f"Waiting for {what}")
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """Takes the spinner out of the way of other output."""
-        with self._lock:
-            self._hide()
-            yield
-            self._refresh()
-
-    def done(self, what: str) -> None:
-        with self.paused():
-            self._screen.line("  ", Styled(what, "good"))
-
-    def stop(self) -> None:
-        with self._lock:
-            self._shown.clear()
-            self._hide()
-
-    def _refresh(self) -> None:
-        if not self._shown or not self._screen.is_terminal:
-            self._hide()
-            return
-        from rich.console import Console
-        from rich.text import Text
-
-        text = Text(printable(self._shown[-1]))
-        if self._spinner is None:
-            self._spinner = Console(stderr=True, no_color=not self._screen.has_colour).status(text)
-            self._spinner.start()
-        else:
-            self._spinner.update(text)
-
-    def _hide(self) -> None:
-        if self._spinner is not None:
-            self._spinner.stop()
-            self._spinner = None

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from provision.cli import options
-from provision.cli.report import Report
 
 EXAMPLE = """\b
 Examples:
@@ -29,7 +28,7 @@ Examples:
     "--allow-create", is_flag=True, help="Accept what --code-only writes: new objects, and additions to imports."
 )
 @click.option("--markdown", is_flag=True, help="Print a comment for a pull request.")
-@options.json_option
+@options.report_options
 def verify(
     folder: Path | None,
     engine: str | None,
@@ -38,11 +37,13 @@ def verify(
     allow_create: bool,
     markdown: bool,
     as_json: bool,
+    verbose: bool,
     passed_on: tuple[str, ...],
 ) -> None:
     """Plan DIR with Terraform or OpenTofu, and give a verdict for each resource. Applies nothing, takes no lock,
     keeps no plan file and shows no sensitive value. DIR is this folder if it holds Terraform, else ./terraform."""
     from provision.cli import show_verdict
+    from provision.cli.report import Report
     from provision.model.problems import BadInput, Problem
     from provision.terraform.engine import find_engine, plan_with_init, sign_in_advice
     from provision.terraform.root import default_folder, read_root
@@ -53,7 +54,7 @@ def verify(
         raise click.UsageError("Choose one of --markdown and --json.")
     if plan_file and passed_on:
         raise click.UsageError("--plan makes no plan, so there is nothing to pass arguments to.")
-    with Report("verify", as_json=as_json) as report:
+    with Report("verify", as_json=as_json, verbose=verbose) as report:
         if markdown:
             report.epilogue = lambda: show_verdict.print_markdown_problems(report.problems)
         where = folder or default_folder()

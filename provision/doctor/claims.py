@@ -84,7 +84,9 @@ def _prove_target(site: Site, estate: Estate, waiter: Waiter, target: Target) ->
     granted = key is None or may(estate, identity.principal_id, access.DECRYPT, key.id) is Answer.YES
     if not granted:
         return not_possible(name, "Its grant is left to an administrator, or has a condition.", later, key)
-    claim = Claim(name, identity.client_id, identity.tenant_id, identity.principal_id, key)
+    credential = estate.credential_for(identity.id, name)
+    audience = credential.audiences[0] if credential else TOKEN_EXCHANGE_AUDIENCE
+    claim = Claim(name, identity.client_id, identity.tenant_id, identity.principal_id, key, audience)
     history: list[Proof] = []
 
     def attempt() -> Proof | NotYet:

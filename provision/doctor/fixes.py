@@ -3,6 +3,7 @@
 from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain
 from provision.model import kubectl
+from provision.model.clouds import PUBLIC
 from provision.model.commands import command
 from provision.model.ids import ResourceId
 from provision.model.names import DEFAULT_KEY
@@ -17,6 +18,7 @@ def bootstrap(chain: Chain, *flags: str, aim: Aim | None = None) -> tuple[str, .
         return resource.name if resource.group_id == cluster.group_id else resource
 
     words: list[object] = ["--subscription", cluster.subscription, "--cluster", cluster.name, "-g", cluster.group]
+    words += [] if estate.cloud is PUBLIC else ["--cloud", estate.cloud.name]
     words += ["--kube-context", estate.kube_context] if estate.kube_context else []
     words += [] if estate.accounts else ["--no-cluster"]
     words += ["--service-account", chain.name]

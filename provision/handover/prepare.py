@@ -67,7 +67,7 @@ def prepare(
     # Its data source is what tells later runs that it is somebody else's.
     selection.vaults.update((vault.id, vault) for vault in filter(None, map(estate.vault, referenced)))
 
-    access = ClusterAccess(estate.cluster, estate.api_server, destination.kube_context)
+    access = ClusterAccess(estate.cluster, estate.api_server, estate.cloud, destination.kube_context)
     accounts = selection.accounts.values()
     resources = amend(with_owners(describe(estate, selection, referenced), accounts, estate, destination))
     root, claims = fit(resources, destination, access)

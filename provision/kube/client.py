@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -19,11 +20,11 @@ from provision.model.objects import Absent, Account, Unreadable
 from provision.model.pods import Kustomization, Pod
 from provision.model.presets import KUSTOMIZATION_GROUP
 from provision.model.refusal import Refusal
+from provision.model.request_log import logged_request
 
 T = TypeVar("T")
 
 _PAGE_SIZE = 500
-_TIMEOUTS = (10, 60)
 # Only reads are repeated: a write whose reply was lost is looked for before it is sent again.
 _RETRIES = urllib3.Retry(
     total=4,
@@ -37,7 +38,14 @@ _RETRIES = urllib3.Retry(
 
 
 class Kube:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        answer_timeout: float = 60,
+        drop_tokens_from_before: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        self._timeouts = (min(10, answer_timeout), answer_timeout)
+        self._drop_tokens_from_before = drop_tokens_from_before
         self._endpoint = endpoint
         configuration = Configuration(
             host=endpoint.server.host, ca_cert_data=endpoint.server.ca_certificate or None, proxy=endpoint.proxy
@@ -73,9 +81,7 @@ class Kube:
         """What a pod of the account would have mounted, for the shortest time that Kubernetes allows."""
         spec = {"audiences": [audience], "expirationSeconds": 600}
         request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
-        return str(
-            self._send("POST", f"{_accounts_in(account.namespace)}/{account.name}/token", request)["status"]["token"]
-        )
+        return str(self._ask(f"{_accounts_in(account.namespace)}/{account.name}/token", request)["status"]["token"])
 
     def namespace_phase(self, namespace: str) -> str | Absent | Unreadable:
         body = self._read(f"/api/v1/namespaces/{namespace}")
@@ -88,7 +94,7 @@ class Kube:
             "kind": "SelfSubjectAccessReview",
             "spec": {"resourceAttributes": attributes},
         }
-        reply = self._send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
+        reply = self._ask("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)
         return bool(reply["status"].get("allowed"))
 
     def create_namespace(self, namespace: str) -> None:
@@ -130,15 +136,39 @@ class Kube:
     def _write(self, method: str, path: str, body: Mapping[str, Any]) -> None:
         self._send(method, f"{path}?{urlencode({'fieldManager': 'provision'})}", body)
 
+    def _ask(self, path: str, question: Mapping[str, Any]) -> dict[str, Any]:
+        """A POST that stores nothing, and so is repeated like a read."""
+        for pause in (0.3, 0.6, 1.2):
+            try:
+                return self._send("POST", path, question)
+            except Refusal as refusal:
+                if not (refusal.is_fault or refusal.is_busy):
+                    raise
+                time.sleep(max(pause, refusal.retry_after))
+        return self._send("POST", path, question)
+
     def _send(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        started = time.monotonic()
+        try:
+            return self._send_once(method, path, body)
+        except Refusal as refusal:
+            # A token can expire early. The request had no effect then, so even a write may be sent again.
+            if refusal.status != 401 or self._endpoint.token is None:
+                raise
+        self._drop_tokens_from_before(started)
+        return self._send_once(method, path, body)
+
+    def _send_once(self, method: str, path: str, body: Mapping[str, Any] | None) -> dict[str, Any]:
         headers = {"Accept": "application/json", "User-Agent": "provision"}
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
         if self._endpoint.token:
             headers["Authorization"] = f"Bearer {self._endpoint.token()}"
         try:
-            response = self._api.call_api(method, self._endpoint.server.host + path, headers, body, None, _TIMEOUTS)
-            data = response.read()
+            with logged_request(method, url := self._endpoint.server.host + path) as answered:
+                response = self._api.call_api(method, url, headers, body, None, self._timeouts)
+                data = response.read()
+                answered(response.status)
         except (urllib3.exceptions.HTTPError, ApiException) as error:
             raise Refusal("the cluster", None, "", str(getattr(error, "reason", None) or error)) from error
         try:
@@ -146,7 +176,10 @@ class Kube:
         except ValueError as error:
             raise Refusal("the cluster", response.status, response.reason, "The reply is not JSON.") from error
         if response.status >= 300:
-            raise Refusal("the cluster", response.status, document.get("reason", ""), document.get("message", ""))
+            pause = (document.get("details") or {}).get("retryAfterSeconds") or 0
+            raise Refusal(
+                "the cluster", response.status, document.get("reason", ""), document.get("message", ""), pause
+            )
         return document
 
 

@@ -8,11 +8,19 @@ from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE
 
 @dataclass(frozen=True)
 class Cloud:
+    # As --cloud and azurerm name it; as the Azure CLI does; as kubelogin does.
+    name: str
+    cli_name: str
+    go_name: str
     arm_host: str
     login_host: str
     vault_suffix: str
     # Some clients ask for this one there. Which of the two AKS gives a pod is not documented.
     own_audience: str = TOKEN_EXCHANGE_AUDIENCE
+
+    @property
+    def audiences(self) -> set[str]:
+        return {TOKEN_EXCHANGE_AUDIENCE, self.own_audience}
 
     @property
     def arm_scope(self) -> str:
@@ -31,4 +39,25 @@ class Cloud:
         return name if suffix == self.vault_suffix and names.VAULT.accepts(name) else None
 
 
-PUBLIC = Cloud("management.azure.com", "login.microsoftonline.com", "vault.azure.net")
+PUBLIC = Cloud(
+    "public", "AzureCloud", "AzurePublicCloud", "management.azure.com", "login.microsoftonline.com", "vault.azure.net"
+)
+_US_GOVERNMENT = Cloud(
+    "usgovernment",
+    "AzureUSGovernment",
+    "AzureUSGovernmentCloud",
+    "management.usgovcloudapi.net",
+    "login.microsoftonline.us",
+    "vault.usgovcloudapi.net",
+    f"{TOKEN_EXCHANGE_AUDIENCE}USGov",
+)
+_CHINA = Cloud(
+    "china",
+    "AzureChinaCloud",
+    "AzureChinaCloud",
+    "management.chinacloudapi.cn",
+    "login.chinacloudapi.cn",
+    "vault.azure.cn",
+    f"{TOKEN_EXCHANGE_AUDIENCE}China",
+)
+CLOUDS = {cloud.name: cloud for cloud in (PUBLIC, _US_GOVERNMENT, _CHINA)}

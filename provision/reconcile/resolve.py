@@ -8,7 +8,6 @@ from provision.model.objects import Account, Identity, RoleDefinition, SoftDelet
 from provision.model.problems import Failure, Problem, near_names
 from provision.model.spec import RoleGrant, RoleRequest, Target, Workload
 from provision.reconcile.explain import unreadable
-from provision.reconcile.parallel import each
 from provision.reconcile.survey import Survey
 
 
@@ -58,7 +57,8 @@ def _identity_in_use(survey: Survey, name: AccountName, default: ResourceId) -> 
     candidates = sorted(identity.id for identity in identities)
     if default in candidates and is_federated(default):
         return default
-    federated = [identity for identity, yes in zip(candidates, each(is_federated, candidates), strict=True) if yes]
+    survey.credentials_of_all(candidates)
+    federated = list(filter(is_federated, candidates))
     if len(federated) > 1:
         cause = f"Several identities trust it: {', '.join(map(str, federated))}."
         raise Failure(Problem("ambiguous-identity", f"service account {name}", cause, "Pick one with --identity."))

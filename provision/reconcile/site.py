@@ -1,7 +1,11 @@
 """Finds the cluster and connects to it."""
 
+import importlib
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from provision.azure.services import Azure
 from provision.model import commands
@@ -10,9 +14,12 @@ from provision.model.objects import AKS_SERVER_ID, Absent, ApiServer, Caller, Cl
 from provision.model.problems import Failure, Problem, near_names
 from provision.model.refusal import Refusal
 from provision.reconcile.explain import explain, unreadable
+from provision.reconcile.parallel import in_background
 
 if TYPE_CHECKING:
     from provision.kube.client import Kube
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,42 +36,78 @@ class Site:
     problems: tuple[Problem, ...] = ()
 
 
-def open_site(azure: Azure, caller: Caller, cluster_id: ResourceId, *, connect: bool, kube_context: str | None) -> Site:
-    cluster = azure.clusters.get(cluster_id)
-    if isinstance(cluster, Unreadable):
-        raise Failure(unreadable(f"cluster {cluster_id.name}", cluster, caller, cluster_id.group_id))
-    if isinstance(cluster, Absent):
-        raise Failure(_unknown_cluster(azure, cluster_id, cluster))
-    if not connect:
-        return Site(azure, caller, cluster)
-    try:
-        return Site(azure, caller, cluster, *_connect(azure, caller, cluster, kube_context), kube_context)
-    except Refusal as refusal:
-        return Site(azure, caller, cluster, problems=(explain(f"cluster {cluster.id.name}", refusal),))
-    except _NoWayIn as error:
-        return Site(azure, caller, cluster, problems=error.problems)
+class Approach:
+    """Sends the first requests at once and side by side. `arrive` waits for their answers."""
+
+    def __init__(
+        self, azure: Azure, cluster_id: ResourceId, caller: Future[Caller], *, connect: bool, uses_vault: bool
+    ) -> None:
+        self.cluster_id = cluster_id
+        self._azure = azure
+        self._caller = caller
+        self._cluster = self._once_signed_in(partial(azure.clusters.get, cluster_id))
+        self._kubeconfig = self._once_signed_in(partial(azure.clusters.kubeconfig, cluster_id)) if connect else None
+        # Whatever fails here fails again where it is needed, and is told there.
+        if uses_vault:
+            self._once_signed_in(partial(azure.sign_in.get_token, azure.sign_in.cloud.vault_scope))
+        if connect:
+            in_background(lambda: getattr(self._cluster.result(), "entra", False) and _entra_token(azure))
+            importlib.import_module("provision.kube.client")
+
+    def arrive(self, kube_context: str | None) -> Site:
+        azure, caller, cluster = self._azure, self._caller.result(), self._cluster.result()
+        if isinstance(cluster, Unreadable):
+            raise Failure(unreadable(f"cluster {self.cluster_id.name}", cluster, caller, self.cluster_id.group_id))
+        if isinstance(cluster, Absent):
+            raise Failure(_unknown_cluster(azure, self.cluster_id, cluster))
+        if self._kubeconfig is None:
+            return Site(azure, caller, cluster)
+        try:
+            return Site(
+                azure, caller, cluster, *_connect(azure, caller, cluster, self._kubeconfig, kube_context), kube_context
+            )
+        except Refusal as refusal:
+            return Site(azure, caller, cluster, problems=(explain(f"cluster {cluster.id.name}", refusal),))
+        except _NoWayIn as error:
+            return Site(azure, caller, cluster, problems=error.problems)
+
+    def _once_signed_in(self, request: Callable[[], T]) -> Future[T]:
+        def run() -> T:
+            self._caller.result()  # a wrong secret is sent only once
+            return request()
+
+        return in_background(run)
 
 
 class _NoWayIn(Failure):
     pass
 
 
+def _entra_token(azure: Azure) -> str:
+    return azure.sign_in.get_token(f"{AKS_SERVER_ID}/.default").token
+
+
 def _connect(
-    azure: Azure, caller: Caller, cluster: Cluster, kube_context: str | None
+    azure: Azure,
+    caller: Caller,
+    cluster: Cluster,
+    from_aks: Future[bytes | Absent | Unreadable],
+    kube_context: str | None,
 ) -> "tuple[Kube, ApiServer | None]":
     from provision.kube import kubeconfig
     from provision.kube.client import Kube
 
-    def entra_token() -> str:
-        return azure.sign_in.get_token(f"{AKS_SERVER_ID}/.default").token
-
+    entra_token, sign_in = partial(_entra_token, azure), azure.sign_in
+    client = partial(
+        Kube, answer_timeout=sign_in.answer_timeout, drop_tokens_from_before=sign_in.drop_tokens_from_before
+    )
     subject = f"cluster {cluster.id.name}"
     if not cluster.running:
         next_step = "Start it, or pass --no-cluster to leave the account to a manifest."
         start = commands.on_cluster("start", cluster.id)
         raise _NoWayIn(Problem("cluster-stopped", subject, "It is stopped.", next_step, (start,)))
     try:
-        handed_out = azure.clusters.kubeconfig(cluster.id)
+        handed_out = from_aks.result()
     except Refusal:
         if not kube_context:
             raise
@@ -72,7 +115,7 @@ def _connect(
     own = kubeconfig.from_aks(handed_out, entra_token) if isinstance(handed_out, bytes) else None
     if kube_context is None:
         if own:
-            return Kube(own), own.server
+            return client(own), own.server
         grant = commands.assign_role(caller.principal, "Azure Kubernetes Service Cluster User Role", cluster.id)
         cause = (
             "You may not fetch its credentials "
@@ -82,7 +125,7 @@ def _connect(
         raise _NoWayIn(Problem("not-allowed", subject, cause, next_step, (grant,)))
 
     chosen = kubeconfig.from_context(kube_context, entra_token)
-    kube = Kube(chosen)
+    kube = client(chosen)
     issuer = kube.issuer()
     # Not every user may read the issuer. Trusting the cluster's own CA proves as much.
     same_ca = own and chosen.verify_tls and own.server.ca_certificate == chosen.server.ca_certificate

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -108,6 +108,16 @@ class Survey:
 
     def credentials(self, identity: ResourceId) -> tuple[Credential, ...] | Absent | Unreadable:
         return self._once("credentials", identity, lambda: self._azure.identities.credentials(identity))
+
+    def credentials_of_all(self, identities: Collection[ResourceId]) -> None:
+        """Azure has no list of them across identities, and allows five requests a second."""
+
+        def read(identity: ResourceId) -> None:
+            self.credentials(identity)
+            advance()
+
+        with self._azure.progress.counting("Reading credentials", len(identities)) as advance:
+            each(read, identities)
 
     def vault(self, vault: ResourceId) -> SeenVault:
         return self._once("vaults", vault, lambda: self._look_for_vault(vault))

@@ -3,6 +3,7 @@
 import base64
 from dataclasses import dataclass
 
+from provision.model.clouds import PUBLIC, Cloud
 from provision.model.objects import AKS_SERVER_ID, ApiServer, Cluster
 from provision.model.problems import Problem
 from provision.terraform.hcl import Attribute, Block, Expression, Heredoc, Item, render_inline
@@ -33,10 +34,19 @@ printf %s "$ARM_OIDC_TOKEN" | kubelogin "$@"
 """
 
 
+def _kubelogin(cloud: Cloud) -> str:
+    if cloud is PUBLIC:
+        return _KUBELOGIN
+    # One of its ways to sign in reads the flag, and another the variable.
+    script = _KUBELOGIN.replace(AKS_SERVER_ID, f"{AKS_SERVER_ID} --environment {cloud.go_name}")
+    return f"export AZURE_AUTHORITY_HOST=https://{cloud.login_host}/\n{script}"
+
+
 @dataclass(frozen=True)
 class ClusterAccess:
     cluster: Cluster
     api_server: ApiServer | None
+    cloud: Cloud
     kube_context: str | None = None
 
 
@@ -113,7 +123,7 @@ class ClusterLocals:
         plugin = [
             Attribute("api_version", "client.authentication.k8s.io/v1beta1"),
             Attribute("command", "sh"),
-            Attribute("args", ["-c", Heredoc("SCRIPT", _KUBELOGIN)]),
+            Attribute("args", ["-c", Heredoc("SCRIPT", _kubelogin(self._access.cloud))]),
         ]
         comment = (
             "Signs in as azurerm does: with an ARM_* secret or certificate, with OIDC, or else through the Azure CLI."

@@ -14,6 +14,7 @@ from typing import Any
 
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.progress import Progress
+from provision.model.request_log import LOG
 from provision.terraform.root import RootModule
 
 _VERSION_FILES = {".opentofu-version": "tofu", ".terraform-version": "terraform"}
@@ -117,6 +118,8 @@ class Engine:
         return PlanRun(document, not document.get("errored"))
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        # Not the rest: what is passed on may hold a variable's secret value.
+        LOG.debug("%s %s in %s", self.program, arguments[0], self.folder)
         try:
             return subprocess.run(
                 [self.program, *arguments],

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from provision.model.clouds import PUBLIC, Cloud
 from provision.terraform.cluster import ClusterAccess, ClusterLocals
 from provision.terraform.dialects import KUBERNETES_CONSTRAINT, Dialect
 from provision.terraform.hcl import Attribute, Block, Item
@@ -67,7 +68,7 @@ class Providers:
         for needed in (*(() if "azurerm" in self._subscriptions else (home,)), subscription):
             if "azurerm" not in self._subscriptions or needed not in self._subscriptions.values():
                 alias = self._aliases.label(f"subscription_{needed[:8]}") if "azurerm" in self._subscriptions else None
-                self._new_azurerm.append(_azurerm_block(self._dialect, needed, alias))
+                self._new_azurerm.append(_azurerm_block(self._dialect, self._access.cloud, needed, alias))
                 self._subscriptions[address_of(self._new_azurerm[-1])] = needed
         return next(address for address, served in self._subscriptions.items() if served == subscription)
 
@@ -95,7 +96,7 @@ def address_of(provider: Block) -> str:
     return f"{provider.labels[0]}.{alias}" if alias else provider.labels[0]
 
 
-def _azurerm_block(dialect: Dialect, subscription: str, alias: str | None) -> Block:
+def _azurerm_block(dialect: Dialect, cloud: Cloud, subscription: str, alias: str | None) -> Block:
     keep = Block(
         "key_vault",
         body=[Attribute("purge_soft_delete_on_destroy", False), Attribute("purge_soft_deleted_keys_on_destroy", False)],
@@ -104,6 +105,7 @@ def _azurerm_block(dialect: Dialect, subscription: str, alias: str | None) -> Bl
     why = "Registering them takes a right on the whole subscription, which a plan should not need."
     body: list[Item] = [
         *([Attribute("alias", alias)] if alias else []),
+        *([] if cloud is PUBLIC else [Attribute("environment", cloud.name)]),
         Attribute("subscription_id", subscription),
         Attribute("resource_provider_registrations", "none", why),
         Attribute("skip_provider_registration", True, why),

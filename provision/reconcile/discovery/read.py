@@ -46,7 +46,7 @@ def read_lists(survey: Survey, search: Search) -> None:
 
 def read_credentials(survey: Survey, search: Search) -> None:
     identities = (identity.id for identity in _read_identities(survey, search))
-    each(survey.credentials, [identity for identity in identities if not survey.site.cluster.role_of(identity)])
+    survey.credentials_of_all([identity for identity in identities if not survey.site.cluster.role_of(identity)])
 
 
 def read_grants(survey: Survey, search: Search, identities: Collection[Identity]) -> None:

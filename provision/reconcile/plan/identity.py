@@ -60,7 +60,7 @@ def plan_credential(draft: Draft) -> None:
 
     if isinstance(seen, Unreadable):
         draft.cannot_read(wanted, "credential", name, seen)
-    elif (found := estate.credential_for(identity, account)) and TOKEN_EXCHANGE_AUDIENCE not in found.audiences:
+    elif (found := estate.credential_for(identity, account)) and not estate.cloud.audiences & {*found.audiences}:
         cause = (
             f"It trusts this account, but for the audience {', '.join(found.audiences)}, "
             "and a pair may appear only once."

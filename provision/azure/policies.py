@@ -1,0 +1,101 @@
+"""What every request to ARM goes through, besides the SDK's own retries."""
+
+import threading
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+from azure.core.pipeline import PipelineRequest, PipelineResponse, policies
+
+from provision.azure.sign_in import SignIn
+from provision.model.problems import Failure, Problem
+from provision.model.progress import Progress
+
+
+def retry_after(response: Any) -> int:
+    seconds = response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdigit() else 0
+
+
+class Pace:
+    """Reads go at full speed until Azure throttles one. From then on, those of its kind keep to the documented rate."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next_turn: dict[tuple[str, float], float] = {}
+
+    def slow_down(self, url: str) -> None:
+        with self._lock:
+            self._next_turn.setdefault(_limit_of(url), 0.0)
+
+    def wait_for_turn(self, url: str) -> None:
+        limit = _limit_of(url)
+        with self._lock:
+            if limit not in self._next_turn:
+                return
+            now = time.monotonic()
+            turn = max(now, self._next_turn[limit])
+            self._next_turn[limit] = turn + 1 / limit[1]
+        time.sleep(turn - now)
+
+
+def _limit_of(url: str) -> tuple[str, float]:
+    """The subscription, and how many such requests it is allowed each second."""
+    path = urlsplit(url).path.lower()
+    is_list = path.endswith(("/userassignedidentities", "/federatedidentitycredentials"))
+    is_identity = path.rpartition("/providers/")[2].startswith("microsoft.managedidentity/")
+    return "/".join(path.split("/")[:3]), (5 if is_list else 10) if is_identity else 25
+
+
+class WaitOutThrottling(policies.HTTPPolicy[Any, Any]):
+    """A large subscription is throttled for longer than any count of retries would last. Writes, which are all PUTs,
+    are left to their writer."""
+
+    def __init__(self, pace: Pace, progress: Progress, timeout: float) -> None:
+        super().__init__()
+        self._pace = pace
+        self._progress = progress
+        self._timeout = timeout
+
+    def send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
+        if request.http_request.method == "PUT":
+            return self.next.send(request)
+        deadline, url = time.monotonic() + self._timeout, request.http_request.url
+        while True:
+            self._pace.wait_for_turn(url)
+            reply = self.next.send(request)
+            if reply.http_response.status_code != 429:
+                return reply
+            self._pace.slow_down(url)
+            pause = retry_after(reply.http_response) or 1
+            if time.monotonic() + pause > deadline:
+                cause = f"It was still limiting the rate of requests when the timeout of {self._timeout:g} s ran out."
+                raise Failure(Problem("timeout", "Azure", cause, "Run the same command again later."))
+            with self._progress.waiting("Azure's rate limit"):
+                time.sleep(pause)
+
+
+class Authorize(policies.HTTPPolicy[Any, Any]):
+    """Adds the token, for ARM's own host only: the SDK follows a `nextLink` wherever it points."""
+
+    def __init__(self, sign_in: SignIn) -> None:
+        super().__init__()
+        self._sign_in = sign_in
+
+    def send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
+        cloud, place = self._sign_in.cloud, urlsplit(request.http_request.url)
+        if (place.scheme, place.netloc.lower().removesuffix(":443")) != ("https", cloud.arm_host):
+            cause = f"A reply led to {place.scheme}://{place.netloc}, which is not ARM. No token was sent there."
+            raise Failure(Problem("foreign-host", "Azure", cause, "Check what stands between this machine and Azure."))
+        started = time.monotonic()
+        reply = self._send(request)
+        # A token can expire early. The request had no effect then, so even a write may be sent again.
+        if reply.http_response.status_code == 401:
+            self._sign_in.drop_tokens_from_before(started)
+            reply = self._send(request)
+        return reply
+
+    def _send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
+        token = self._sign_in.get_token(self._sign_in.cloud.arm_scope).token
+        request.http_request.headers["Authorization"] = f"Bearer {token}"
+        return self.next.send(request)

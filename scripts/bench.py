@@ -1,0 +1,207 @@
+"""The benchmarks behind scripts/bench. Each yields rows of the table."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from provision.sandbox import ESTATES, Sandbox
+
+LATENCY = 0.1
+RUNS = 5
+CLUSTER = "--cluster civic-aks -g civic"
+BOOTSTRAP = f"provision bootstrap {CLUSTER} --service-account argocd/aks-argocd --identity argocd --vault civic-argocd"
+# Six calls of az and three of kubectl.
+BY_HAND = """
+set -e
+issuer=$(az aks show -g civic -n civic-aks --query oidcIssuerProfile.issuerUrl -o tsv)
+set -- $(az identity create -g civic -n argocd --query '[clientId, principalId]' -o tsv)
+az keyvault create -g civic -n civic-argocd --enable-rbac-authorization false --enable-purge-protection true
+az keyvault key create --vault-name civic-argocd -n sops-key --ops encrypt decrypt
+az keyvault set-policy -g civic -n civic-argocd --object-id "$2" --key-permissions decrypt
+az identity federated-credential create -g civic --identity-name argocd -n argocd --issuer "$issuer" \
+  --subject system:serviceaccount:argocd:aks-argocd --audiences api://AzureADTokenExchange
+kubectl create namespace argocd
+kubectl -n argocd create serviceaccount aks-argocd
+kubectl -n argocd annotate serviceaccount aks-argocd "azure.workload.identity/client-id=$1"
+"""
+AZ_LOGIN = 'az login --service-principal -u "$AZURE_CLIENT_ID" -p="$AZURE_CLIENT_SECRET" --tenant "$AZURE_TENANT_ID"'
+# Azure's limit on lists of identities and credentials in one subscription.
+LISTS_PER_SECOND = 5
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    measured: str
+    target: str = ""
+    holds: bool = True
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    stderr: str
+
+
+def run(script: str, environment: Mapping[str, str], folder: str) -> Run:
+    with tempfile.TemporaryFile("w+") as stderr:
+        started = time.monotonic()
+        process = subprocess.Popen(
+            ["sh", "-c", script], env=environment, cwd=folder, stdout=subprocess.DEVNULL, stderr=stderr
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - started
+        stderr.seek(0)
+        said = stderr.read()
+    if status:
+        sys.exit(f"{script}\nfailed:\n{said[-3000:]}")
+    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, said)
+
+
+def spread(runs: list[float], unit: str = "s") -> str:
+    digits = 2 if unit == "s" else 0
+    return f"{statistics.median(runs):.{digits}f} {unit} ({min(runs):.{digits}f} to {max(runs):.{digits}f})"
+
+
+def start_over(sandbox: Sandbox) -> None:
+    sandbox.reset()
+    ESTATES["empty"].build(sandbox)
+
+
+def help_() -> Iterator[Row]:
+    times = [run("exec provision --help", os.environ, ".").seconds * 1000 for _ in range(4 * RUNS + 1)][1:]
+    yield Row("`--help`", spread(times, "ms"), "under 100 ms", statistics.median(times) < 100)
+
+
+def bootstrap() -> Iterator[Row]:
+    times: dict[str, list[float]] = {"script": [], "first": [], "second": []}
+    with Sandbox("real") as sandbox:
+        # In turns, so that a slow spell of the machine falls on all three. The first round only warms the caches.
+        for _ in range(RUNS + 1):
+            with tempfile.TemporaryDirectory() as folder:
+                start_over(sandbox)
+                run(AZ_LOGIN, sandbox.environment(), folder)
+                sandbox.latency = LATENCY
+                times["script"].append(run(BY_HAND, sandbox.environment(), folder).seconds)
+                start_over(sandbox)
+                sandbox.latency = LATENCY
+                for which in ("first", "second"):
+                    times[which].append(run(f"{BOOTSTRAP} --no-prove --yes", sandbox.environment(), folder).seconds)
+    script, first, second = (runs[1:] for runs in times.values())
+    yield Row("The six objects by a script of `az` and `kubectl`", spread(script))
+    for work, runs, most in (("`bootstrap --no-prove` from nothing", first, 0.5), ("A second one", second, 0.4)):
+        share = statistics.median(runs) / statistics.median(script)
+        yield Row(work, f"{spread(runs)}, {share:.2f} of the script", f"at most {most}", share <= most)
+
+
+def seed(sandbox: Sandbox, identities: int) -> None:
+    """Ten accounts for each identity, one of them its own. One identity in ten decrypts, a hundred to a vault."""
+    start_over(sandbox)
+    cluster, accounts = sandbox.cluster("civic-aks"), []
+    assert cluster
+    for number in range(identities):
+        identity, namespace = sandbox.add_identity(f"app-{number}", "civic"), f"team-{number // 50}"
+        sandbox.add_credential(identity, "app", cluster.issuer, f"system:serviceaccount:{namespace}:app-{number}")
+        if number % 1000 == 0:
+            vault = sandbox.add_vault(f"vault-{number}", "civic", enablePurgeProtection=True)
+            sandbox.add_key(vault, "sops-key")
+            sandbox.add_policy(vault, sandbox.owner.object_id, keys=["Get", "GetRotationPolicy"])
+        if number % 10 == 0:
+            sandbox.add_policy(vault, identity.principal_id, keys=["Decrypt"])
+        else:
+            sandbox.add_role_assignment(identity.principal_id, "Reader", cluster.group.id)
+        if number % 50 == 0:
+            sandbox.kube.add_namespace(namespace)
+        accounts.append((namespace, f"app-{number}", {"azure.workload.identity/client-id": identity.client_id}))
+        accounts += [(namespace, f"plain-{number}-{other}", {}) for other in range(9)]
+
+    def create(namespace: str, name: str, annotations: dict[str, str]) -> None:
+        body = {"metadata": {"name": name, "annotations": annotations}}
+        sandbox.kube.request("POST", f"/api/v1/namespaces/{namespace}/serviceaccounts", body)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, *zip(*accounts, strict=True)))
+    sandbox.latency = LATENCY
+
+
+def import_all(sandbox: Sandbox, identities: int) -> tuple[Run, int]:
+    """With the number of requests."""
+    sandbox.requests.clear()
+    with tempfile.TemporaryDirectory() as folder:
+        done = run(f"exec provision import {CLUSTER}", sandbox.environment(), folder)
+        written = len(list(Path(folder).glob("terraform/identity-*.tf")))
+    if written != identities:
+        sys.exit(f"import wrote {written} of {identities} identities")
+    return done, len(sandbox.requests)
+
+
+def import_() -> Iterator[Row]:
+    with Sandbox("real") as sandbox:
+        seed(sandbox, 1000)
+        runs, requests = zip(*(import_all(sandbox, 1000) for _ in range(RUNS)), strict=True)
+    times, megabytes = [done.seconds for done in runs], max(done.megabytes for done in runs)
+    yield Row(
+        "`import` of 1,000 identities, 10,000 accounts", spread(times), "under 15 s", statistics.median(times) < 15
+    )
+    yield Row("Its memory", f"{megabytes:.0f} MB", "under 300 MB", megabytes < 300)
+    yield Row("Its requests for each identity", f"{max(requests) / 1000:.2f}", "at most 1.2", max(requests) <= 1200)
+
+
+def scaling() -> Iterator[Row]:
+    costs = []
+    for identities in (1000, 10_000):
+        with Sandbox("real") as sandbox:
+            seed(sandbox, identities)
+            done, requests = import_all(sandbox, identities)
+        costs.append({"time": done.seconds, "CPU": done.cpu_seconds, "memory": done.megabytes, "requests": requests})
+    factors = {name: costs[1][name] / costs[0][name] for name in costs[0]}
+    measured = f"{costs[1]['time']:.0f} s; " + ", ".join(
+        f"{name} {factor:.1f} times" for name, factor in factors.items()
+    )
+    yield Row("Ten times that estate", measured, "at most 12 times", max(factors.values()) <= 12)
+
+
+def throttled() -> Iterator[Row]:
+    with Sandbox("real") as sandbox:
+        seed(sandbox, 1000)
+        sandbox.rate_limits = True
+        done, _ = import_all(sandbox, 1000)
+        lists = [
+            r for r in sandbox.requests if r.path.endswith(("/federatedIdentityCredentials", "/userAssignedIdentities"))
+        ]
+        burst = LISTS_PER_SECOND * sandbox.quirks.identity_rate_window
+    forced = (sum(request.status == 200 for request in lists) - burst) / LISTS_PER_SECOND
+    refused = sum(request.status == 429 for request in lists)
+    measured = (
+        f"{done.seconds:.0f} s, {done.seconds / forced:.2f} times the {forced:.0f} s that they force; {refused} refused"
+    )
+    holds = done.seconds <= 1.25 * forced and "/1000" in done.stderr
+    yield Row("That import under Azure's rate limits", measured, "at most 1.25 times, with progress", holds)
+
+
+BENCHMARKS = {"help": help_, "bootstrap": bootstrap, "import": import_, "scaling": scaling, "throttled": throttled}
+
+
+def main() -> None:
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"There is no benchmark {unknown.pop()}. Choose from {', '.join(BENCHMARKS)}.")
+    print("| Work | Measured | Target |\n|---|---|---|")
+    missed = False
+    for name in sys.argv[1:] or BENCHMARKS:
+        for row in BENCHMARKS[name]():
+            print(f"| {row.work} | {row.measured} | {row.target}{'' if row.holds else ': MISSED'} |", flush=True)
+            missed |= not row.holds
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

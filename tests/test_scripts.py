@@ -1,7 +1,9 @@
-"""The two commands of the README, on a machine without a conda installer."""
+"""The scripts: the README's test command without a conda installer, and the live check in the sandbox."""
 
 import shutil
 from pathlib import Path
+
+import pytest
 
 PROJECT = Path(__file__).parent.parent
 
@@ -16,3 +18,31 @@ def test_the_tests_fail_and_say_what_to_install(shell):
     result = shell.using(PATH=programs).run("bash", "scripts/test", status=3)
 
     assert "micromamba, mamba and conda are all missing" in result.stderr
+
+
+def live_check(azure, shell, *flags, status=0):
+    script = Path(__file__).parent.parent / "scripts/live-check"
+    named = ("--subscription", azure.subscription_id, "--cluster", "civic-aks", "-g", "civic")
+    return shell.using(TMPDIR=shell.folder).run("bash", script, *named, *flags, status=status)
+
+
+@pytest.mark.parametrize("models", [("--model", "rbac"), pytest.param((), marks=pytest.mark.full)])
+def test_the_live_check_holds_in_the_sandbox_and_touches_only_its_own(founding, shell, models):
+    result = live_check(founding, shell, "--yes", *models)
+
+    assert result.stdout.count("  ok  ") == (10 if models else 20)
+    assert result.stdout.count("az keyvault delete") == (1 if models else 2)
+    assert all(
+        request.method != "DELETE" and "provcheck-" in f"{request.path}{request.body}" for request in founding.writes
+    )
+
+
+def test_the_live_check_asks_first_and_stops_at_a_failure(empty, shell):
+    assert "Pass --yes" in live_check(empty, shell, status=2).stderr
+    assert empty.requests == []
+    empty.deny_by_policy("Microsoft.KeyVault/vaults")
+
+    result = live_check(empty, shell, "--yes", status=1)
+
+    assert "FAILED  bootstrap from nothing" in result.stdout
+    assert result.stdout.count("az identity delete") == 1

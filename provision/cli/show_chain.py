@@ -112,7 +112,7 @@ def _grants(chain: Chain) -> str:
     if identity is None:
         return ""
     stated = next((aim for aim in chain.aims if aim.stated and aim.key), None)
-    vaults = filter(None, map(estate.vault, [stated.vault] if stated else estate.vaults))
+    vaults = (vault for vault in estate.vaults_naming(identity.principal_id) if not stated or vault.id == stated.vault)
     policies = [f"policy on {v.id.name}" for v in vaults if not v.rbac and v.policies_of(identity.principal_id)]
     roles = estate.assignments_of(identity.principal_id)
     if stated and stated.key:

@@ -10,7 +10,7 @@ from provision.cli.terminal import Screen, Styled, count
 from provision.doctor.chain import Chain
 from provision.doctor.examine import Entry
 from provision.doctor.findings import Severity
-from provision.doctor.proof import Proof
+from provision.doctor.proof import Proof, by_account
 from provision.doctor.repo import Repo
 from provision.model.problems import some_of
 
@@ -20,11 +20,11 @@ _MOST_LINES = 20
 def show_findings(
     report: Report, chains: Sequence[Chain], entries: Sequence[Entry], proofs: Sequence[Proof], repo: Repo | None
 ) -> None:
-    screen, by_account = report.screen, defaultdict(list)
+    screen, entries_of, proofs_of = report.screen, defaultdict(list), by_account(proofs)
     for entry in entries:
         for account in entry.accounts:
-            by_account[account].append(entry)
-    views = [ChainView(c, by_account[c.name], [proof for proof in proofs if proof.account == c.name]) for c in chains]
+            entries_of[account].append(entry)
+    views = [ChainView(c, entries_of[c.name], proofs_of[c.name]) for c in chains]
     report.document |= {
         "findings": list(map(_document, entries)),
         "chains": [view.document() for view in views],
@@ -75,6 +75,8 @@ def _show_section(screen: Screen, title: str, severity: Severity, entries: Seque
         _show_lines(screen, finding.files, "")
         screen.paragraph(finding.next_step, 4)
         _show_lines(screen, finding.commands, "known")
+        if finding.fix.startswith("provision bootstrap"):
+            screen.paragraph("(It shows its plan and asks. It writes Terraform too: add your --out.)", 6, "faint")
 
 
 def _show_lines(screen: Screen, lines: Sequence[str], style: str) -> None:

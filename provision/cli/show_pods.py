@@ -48,7 +48,7 @@ def pod_steps(estate: Estate, target: Target, rewired: Collection[AccountName]) 
 
 
 def _by_hand(runner: Runner) -> str:
-    return f"# {runner} in {runner.account.namespace} has to be made again from its source"
+    return f"# {runner} in {runner.account.namespace} has to be changed and restarted in its own way"
 
 
 def _has_old_client_id(estate: Estate, runner: Runner) -> bool:

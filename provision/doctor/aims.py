@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from provision.model import access, ids, names
-from provision.model.access import granting_assignments, policy_allows, role_allows
+from provision.model.access import granting_assignments, policy_allows, policy_uses_keys, role_allows, role_uses_keys
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
-from provision.model.objects import Identity, Key, Vault
+from provision.model.objects import Identity, Key, RoleAssignment, Vault
 
 
 @dataclass(frozen=True)
@@ -21,31 +21,43 @@ class Aim:
 
 
 def found_aims(estate: Estate, identity: Identity) -> tuple[Aim, ...]:
-    """Wherever a grant to decrypt names either of the identity's GUIDs, whether or not it works."""
-    guids = (identity.principal_id.lower(), identity.client_id.lower())
-    roles = [a for guid in guids for a in estate.assignments_of(guid) if role_allows(estate, a, access.DECRYPT)]
-    on_keys = sorted({a.scope for a in roles if a.scope.top.is_a(ids.VAULT) and a.scope.parent == a.scope.top})
-    aims = [Aim(key.parent, key, firm=True) for key in on_keys if not _is_for_signing(estate.key(key))]
-    for vault in sorted(filter(None, map(estate.vault, estate.vaults)), key=lambda vault: vault.id):
-        policies = [policy for policy in vault.policies if policy.object_id.lower() in guids]
-        own = policy_allows(policies, "Decrypt") or any(assignment.scope == vault.id for assignment in roles)
-        inherited = vault.rbac and granting_assignments(estate, identity.principal_id, access.DECRYPT, vault.id)
-        if (own or inherited) and vault.id not in (key.parent for key in on_keys):
-            key, evident = _likeliest_key(estate, vault)
-            if own or key:
-                aims.append(Aim(vault.id, key, firm=own and evident))
+    """Wherever a grant to use keys names either of the identity's GUIDs, whether or not it works."""
+    guids = (identity.principal_id, identity.client_id)
+    roles = [a for guid in guids for a in estate.assignments_of(guid) if role_uses_keys(estate, a)]
+    in_vaults = [assignment for assignment in roles if assignment.scope.top.is_a(ids.VAULT)]
+    on_keys = {a.scope for a in in_vaults if a.scope.parent == a.scope.top and _is_for_decrypting(estate, a)}
+    aims = [Aim(key.parent, key, firm=True) for key in sorted(on_keys)]
+
+    reached = {vault.id for guid in guids for vault in estate.vaults_naming(guid)} | {a.scope.top for a in in_vaults}
+    if len(in_vaults) < len(roles):
+        reached |= estate.vaults.keys()
+    for vault in filter(None, map(estate.vault, sorted(reached - {key.parent for key in on_keys}))):
+        policies = [policy for policy in vault.policies if policy.object_id.lower() in map(str.lower, guids)]
+        on_vault = [assignment for assignment in in_vaults if assignment.scope == vault.id]
+        key = _likeliest_key(estate, vault)
+        if policy_allows(policies, "Decrypt") or any(role_allows(estate, a, access.DECRYPT) for a in on_vault):
+            aims.append(Aim(vault.id, key, firm=key is not None))
+        elif key and _is_usual(key) and (on_vault or any(map(policy_uses_keys, policies))):
+            aims.append(Aim(vault.id, key, firm=len(estate.keys_in(vault.id)) == 1))
+        elif key and vault.rbac and granting_assignments(estate, identity.principal_id, access.DECRYPT, vault.id):
+            aims.append(Aim(vault.id, key))
     return tuple(aims)
 
 
-def _is_for_signing(key: Key | None) -> bool:
-    return key is not None and "decrypt" not in key.operations and key.id.name.lower() != names.DEFAULT_KEY
+def _is_usual(key: ResourceId) -> bool:
+    return key.name.lower() == names.DEFAULT_KEY
 
 
-def _likeliest_key(estate: Estate, vault: Vault) -> tuple[ResourceId | None, bool]:
-    """With whether it is evidently the one that is meant."""
+def _is_for_decrypting(estate: Estate, on_key: RoleAssignment) -> bool:
+    key = estate.key(on_key.scope)
+    return _is_usual(on_key.scope) or (role_allows(estate, on_key, access.DECRYPT) and (not key or _decrypts(key)))
+
+
+def _decrypts(key: Key) -> bool:
+    return "decrypt" in key.operations
+
+
+def _likeliest_key(estate: Estate, vault: Vault) -> ResourceId | None:
     keys = [vault.id.child("keys", name) for name in estate.keys_in(vault.id)]
-    if (usual := vault.id.child("keys", names.DEFAULT_KEY)) in keys:
-        return usual, True
-    decrypting = [key for key in filter(None, map(estate.key, keys)) if not _is_for_signing(key)]
-    best = max(decrypting, key=lambda key: key.enabled, default=None)
-    return (best.id, True) if best else (None, False)
+    decrypting = sorted(filter(_decrypts, filter(None, map(estate.key, keys))), key=lambda key: not key.enabled)
+    return next(filter(_is_usual, keys), decrypting[0].id if decrypting else None)

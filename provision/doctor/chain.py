@@ -26,6 +26,8 @@ class Chain:
     # With a credential for this account.
     trusting: tuple[Identity, ...]
     aims: tuple[Aim, ...] = ()
+    # The kind and name of the pod or controller that the user asked about.
+    focus: tuple[str, str] | None = None
 
     @property
     def account(self) -> Account | None:
@@ -70,7 +72,6 @@ class Tracer:
     def __init__(self, estate: Estate) -> None:
         self._estate = estate
         identities = sorted(filter(None, map(estate.identity, estate.identities)), key=lambda identity: identity.id)
-        self._by_principal = {identity.principal_id.lower(): identity for identity in identities}
         self._by_subject: defaultdict[str, list[tuple[Identity, Credential]]] = defaultdict(list)
         for identity in identities:
             for credential in estate.credentials_of(identity.id):
@@ -105,8 +106,10 @@ class Tracer:
     def trace(self, name: AccountName, key: ResourceId | None = None) -> Chain:
         """`key` is what the account should be able to decrypt with. Without it, the grants that are found tell."""
         account = self._estate.account(name)
-        client_id = (account and account.client_id) or self._set_by_pods(name)
-        trusting = self._trusting(name)
+        trusting, own = self._trusting(name), self._set_by_pods(name)
+        # The pods' own value wins. One that cannot work is told as their fault, against what the account says.
+        works = self._estate.identity_with_client_id(own) in trusting
+        client_id = own if works else (account and account.client_id) or own
         identity = self._meant_identity(name, client_id or "", trusting, key)
         chain = Chain(self._estate, name, client_id, identity, trusting)
         if key:
@@ -115,18 +118,21 @@ class Tracer:
 
     def _named(self, guid: str) -> Identity | None:
         guid = guid.strip().lower()
-        return self._estate.identity_with_client_id(guid) or self._by_principal.get(guid)
+        return self._estate.identity_with_client_id(guid) or self._estate.identity_with_principal_id(guid)
 
     def _trusting(self, name: AccountName) -> tuple[Identity, ...]:
         candidates = self._by_subject.get(name.subject, ())
         return tuple(identity for identity, c in candidates if c.trusts(self._estate.cluster.issuer, name))
 
     def _set_by_pods(self, name: AccountName) -> str | None:
-        containers = (
-            c for runner in self._estate.runners_of(name) if runner.template for c in runner.template.containers
-        )
-        values = {c.variables[CLIENT_ID_VARIABLE] for c in containers if CLIENT_ID_VARIABLE in c.variables}
-        return values.pop() if len(values) == 1 else None
+        """Where all that ask for an identity set the same one."""
+        templates = (r.template for r in self._estate.runners_of(name) if r.template and r.labelled)
+        own = [
+            {c.variables[CLIENT_ID_VARIABLE] for c in t.containers if CLIENT_ID_VARIABLE in c.variables}
+            for t in templates
+        ]
+        values = set().union(*own)
+        return values.pop() if len(values) == 1 and all(own) else None
 
     def _meant_identity(
         self, name: AccountName, client_id: str, trusting: tuple[Identity, ...], key: ResourceId | None
@@ -135,10 +141,12 @@ class Tracer:
             return key is not None and may(self._estate, identity.principal_id, access.DECRYPT, key) is Answer.YES
 
         named = self._named(client_id)
-        nearly = [identity for identity, _ in self._by_subject.get(name.subject, ())]
-        if named and (named in nearly or decrypts(named) or not self._estate.knows_credentials_of(named.id)):
+        if named and (named in trusting or not trusting or not self._estate.knows_credentials_of(named.id)):
             return named
         if trusting:
-            return max(trusting, key=decrypts)
-        # A client ID that matches nothing may be an app registration's.
-        return named or (nearly[0] if nearly and not client_id else None)
+            best = max(trusting, key=decrypts)
+            return named if named and decrypts(named) and not decrypts(best) else best
+        # A client ID that matches nothing may be an app registration's, and another cluster's identity is not ours.
+        issuer = self._estate.cluster.issuer
+        nearly = (identity for identity, c in self._by_subject.get(name.subject, ()) if c.nearly_trusts(issuer))
+        return None if client_id else next(nearly, None)

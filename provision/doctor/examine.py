@@ -8,10 +8,10 @@ from provision.doctor.checks import CHECKS
 from provision.doctor.checks.cluster import check_cluster
 from provision.doctor.checks.encrypted_files import check_files
 from provision.doctor.checks.identity import check_leftovers
-from provision.doctor.checks.pod import strays
+from provision.doctor.checks.pod import is_plain_mistake, strays
 from provision.doctor.checks.sops_config import check_configs
 from provision.doctor.findings import Finding, Link, Severity
-from provision.doctor.proof import Proof, Reached
+from provision.doctor.proof import Proof, Reached, by_account
 from provision.doctor.repo import Repo
 from provision.model.estate import Estate
 from provision.model.ids import AccountName
@@ -24,6 +24,7 @@ _DOUBTS = {
     "audience-unseen": ("credential-audience", "Entra refuses the usual audience.", ("AADSTS700212",)),
     "credential-unseen": ("credential-missing", "Entra finds no credential for the account.", _NO_MATCH),
     "credentials-unreadable": ("", "", ()),
+    "tenant-id-unseen": ("tenant-id-wrong", "Entra has no such identity there.", ("AADSTS90002", "AADSTS700016")),
     "identity-isolated": ("", "", ()),
     "identity-not-found": ("identity-missing", "Entra knows no identity with its client ID.", ("AADSTS700016",)),
     "grant-unseen": ("grant-missing", "The vault refuses it: no grant is in effect, by a group either.", VAULT_DENIALS),
@@ -41,7 +42,7 @@ class Entry:
 
 def without_strays(chains: Sequence[Chain]) -> list[Chain]:
     """An account that a pod runs as by mistake is no workload of its own."""
-    mistaken = {runner.account for chain in chains for runner in strays(chain)}
+    mistaken = {runner.account for chain in chains for runner in strays(chain) if is_plain_mistake(chain, runner)}
     return [chain for chain in chains if chain.name not in mistaken or chain.client_id]
 
 
@@ -56,13 +57,14 @@ def examine(
 ) -> list[Entry]:
     everyone = [chain.name for chain in chains]
     found = {(finding, Link.CLUSTER): everyone for finding in check_cluster(estate, obstacles)}
+    proofs_of = by_account(proofs)
     for chain in chains:
-        for finding, link in _of_chain(chain, [proof for proof in proofs if proof.account == chain.name]):
-            accounts = found.setdefault((finding, link), [])
-            accounts += [chain.name] * (chain.name not in accounts)
+        for finding, link in dict.fromkeys(_of_chain(chain, proofs_of[chain.name])):
+            found.setdefault((finding, link), []).append(chain.name)
+    examined = set(map(str, everyone))
     identities = estate.credentials if whole_cluster else [chain.identity.id for chain in chains if chain.identity]
     for finding in (finding for identity in sorted(identities) for finding in check_leftovers(estate, identity)):
-        if finding.expected not in map(str, everyone):
+        if finding.expected not in examined:
             found[finding, Link.CREDENTIAL] = []
     for finding in (*check_configs(estate, repo), *check_files(estate, chains, repo)) if repo else ():
         found[finding, Link.REPO] = []
@@ -88,7 +90,8 @@ def _settled(finding: Finding, link: Link, proofs: Sequence[Proof]) -> Finding |
     works = any(proof.reached in far_enough for proof in proofs)
     if works and finding.presumed:
         message = f"{finding.message} The proof shows that it works all the same."
-        return replace(finding, severity=Severity.WARNING, message=message)
+        next_step = "What was found is a leftover. If the identity is in another subscription, add that --subscription."
+        return replace(finding, severity=Severity.WARNING, message=message, next_step=next_step, commands=())
     if finding.code not in _DOUBTS:
         return finding
     code, message, refusals = _DOUBTS[finding.code]

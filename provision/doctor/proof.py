@@ -1,6 +1,8 @@
 """Does what a pod would: gets the account's token, exchanges it at Entra, and decrypts a random value."""
 
 import secrets
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -47,6 +49,13 @@ class Proof:
     @property
     def outcome(self) -> str:
         return "proved" if self.finding is None else "failed" if self.finding.is_error else "not-possible"
+
+
+def by_account(proofs: Iterable[Proof]) -> defaultdict[AccountName, list[Proof]]:
+    grouped = defaultdict(list)
+    for proof in proofs:
+        grouped[proof.account].append(proof)
+    return grouped
 
 
 def not_possible(account: AccountName, why: str, next_step: str, key: Key | None = None) -> Proof:

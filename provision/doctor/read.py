@@ -7,6 +7,7 @@ from functools import partial
 from provision.azure.connection import listed
 from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain, Tracer
+from provision.doctor.checks.pod import is_plain_mistake, strays
 from provision.doctor.repo import Repo
 from provision.model import names
 from provision.model.estate import Estate
@@ -62,6 +63,7 @@ def read_chains(
         read_credentials(survey, search)
     accounts = [name] if name else Tracer(survey.estate()).accounts_in_use()
     each(survey.account, accounts)
+    accounts = [_meant_account(survey.estate(), name)] if name else accounts
 
     key = None
     if question.vault:
@@ -83,7 +85,16 @@ def read_chains(
     each(partial(_read_aim, survey), {aim for account in accounts for aim in tracer.trace(account, key).aims})
     estate = survey.estate()
     tracer = Tracer(estate)
-    return estate, [tracer.trace(account, key) for account in accounts]
+    focus = (question.kind, question.name.name) if question.kind and question.name else None
+    return estate, [replace(tracer.trace(account, key), focus=focus) for account in accounts]
+
+
+def _meant_account(estate: Estate, name: AccountName) -> AccountName:
+    """The one beside it that has the identity, where its pods run as this one by mistake."""
+    tracer = Tracer(estate)
+    neighbours = (tracer.trace(other) for other in tracer.accounts_in_use() if other.namespace == name.namespace)
+    mistakes = ((chain, runner) for chain in neighbours for runner in strays(chain) if runner.account == name)
+    return next((chain.name for chain, runner in mistakes if is_plain_mistake(chain, runner)), name)
 
 
 def _account_asked_about(estate: Estate, question: Question) -> AccountName | None:
@@ -110,7 +121,9 @@ def _is_trusted_as_annotated(survey: Survey, name: AccountName) -> bool:
     estate = survey.estate()
     pods = (runner.template for runner in estate.runners_of(name) if runner.template)
     overridden = any(container.may_set_client_id for pod in pods for container in pod.containers)
-    return bool(identity and estate.credential_for(identity.id, name)) and not overridden
+    # Where nothing runs as the account, a neighbour may have been meant to.
+    may_have_strays = not estate.runners_of(name) and any(r.labelled for r in estate.runners_in(name.namespace))
+    return bool(identity and estate.credential_for(identity.id, name)) and not (overridden or may_have_strays)
 
 
 def _under_its_client_id(identity: Identity) -> Identity:

@@ -83,16 +83,16 @@ def _by_status(refusal: Refusal) -> tuple[str, str]:
 def _why_not_open(refusal: Refusal, account: AccountName, site: Site) -> tuple[str, str, tuple[str, ...]] | None:
     """For what says nothing about the chain."""
     if refusal.service == "the cluster" and refusal.status == 403:
-        role = f"{account.name}-token"
+        role, context = f"{account.name}-token", ("--context", site.kube_context) if site.kube_context else ()
         rule = ("--verb=create", "--resource=serviceaccounts/token", f"--resource-name={account.name}")
-        create = command("kubectl", "create", "clusterrole", role, *rule)
+        create = command("kubectl", *context, "create", "clusterrole", role, *rule)
         next_step = (
             "Whoever may request it can act as the workload. If that is acceptable, a cluster administrator runs:"
         )
         return (
             "You may not request the account's token.",
             next_step,
-            (create, bind_role(site.caller, role, account.namespace)),
+            (create, bind_role(site.caller, role, account.namespace, *context)),
         )
     if refusal.service == "the cluster":
         return (

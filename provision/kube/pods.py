@@ -1,11 +1,19 @@
 """Pods, pod templates and Flux's Kustomizations, from the API's JSON."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 from provision.model.ids import AccountName
-from provision.model.pods import CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE, Container, Kustomization, Pod
+from provision.model.pods import (
+    CLIENT_ID_VARIABLE,
+    TENANT_ID_VARIABLE,
+    TOKEN_FILE_VARIABLE,
+    Container,
+    Kustomization,
+    Pod,
+)
 
 
 def api_of(kind: str) -> str:
@@ -26,7 +34,10 @@ def pod_from(kind: str, body: Mapping[str, Any]) -> Pod | None:
         account=AccountName(outer["namespace"], spec.get("serviceAccountName") or "default"),
         labels=metadata.get("labels") or {},
         annotations=metadata.get("annotations") or {},
-        containers=tuple(map(_container, spec["containers"])),
+        containers=(
+            *map(_container, spec["containers"]),
+            *(replace(_container(c), is_init=True) for c in spec.get("initContainers") or ()),
+        ),
         outer_labels={} if kind == "pod" else outer.get("labels") or {},
         owner=_owner(outer) if kind == "pod" else None,
         token_audience=next((audience for audience in _audiences(volumes) if audience.startswith("api://")), None),
@@ -56,10 +67,10 @@ def _audiences(volumes: Iterable[Mapping[str, Any]]) -> Iterator[str]:
 
 def _container(body: Mapping[str, Any]) -> Container:
     def value(variable: Mapping[str, Any]) -> str | None:
+        text: str = variable.get("value") or ""
         # Any other variable may hold a secret.
-        is_id = variable["name"] in (CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE)
-        text = variable.get("value", "") if is_id and "valueFrom" not in variable else None
-        return None if text and "$(" in text else text
+        harmless = not text or variable["name"] in (CLIENT_ID_VARIABLE, TENANT_ID_VARIABLE, TOKEN_FILE_VARIABLE)
+        return text if harmless and "valueFrom" not in variable and "$(" not in text else None
 
     variables = (variable for variable in body.get("env") or () if variable["name"].startswith("AZURE_"))
     return Container(

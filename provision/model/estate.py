@@ -140,6 +140,13 @@ class Estate:
     def identity_with_client_id(self, client_id: str | None) -> Identity | None:
         return self._by_client_id.get((client_id or "").lower())
 
+    def identity_with_principal_id(self, principal_id: str) -> Identity | None:
+        return self._by_principal_id.get(principal_id.lower())
+
+    def vaults_naming(self, object_id: str) -> list[Vault]:
+        """Those with an access policy for it, in effect or not."""
+        return list(self._vaults_by_holder.get(object_id.lower(), {}).values())
+
     def role_name(self, assignment: RoleAssignment) -> str:
         role = self.roles.get(assignment.role_guid)
         return role.name if role else assignment.role_guid
@@ -172,7 +179,23 @@ class Estate:
 
     @cached_property
     def workload_principals(self) -> frozenset[str]:
-        return frozenset(identity.principal_id.lower() for identity in self._by_client_id.values())
+        return frozenset(self._by_principal_id)
+
+    @cached_property
+    def trusted_subjects(self) -> frozenset[str]:
+        return frozenset(c.subject for identity in self.credentials for c in self.credentials_of(identity))
+
+    @cached_property
+    def _by_principal_id(self) -> dict[str, Identity]:
+        return {identity.principal_id.lower(): identity for identity in self._by_client_id.values()}
+
+    @cached_property
+    def _vaults_by_holder(self) -> dict[str, dict[ResourceId, Vault]]:
+        index: defaultdict[str, dict[ResourceId, Vault]] = defaultdict(dict)
+        for vault in filter(None, map(self.vault, sorted(self.vaults))):
+            for policy in vault.policies:
+                index[policy.object_id.lower()][vault.id] = vault
+        return index
 
     @cached_property
     def not_groups(self) -> frozenset[str]:

@@ -37,10 +37,6 @@ def set_variables(estate: Estate, runner: Runner, container: str, *changes: str)
 
 
 def restart(estate: Estate, runner: Runner) -> tuple[str, ...]:
-    """Empty where the next pod is a new one anyway, or where nothing would make a deleted pod again."""
-    namespace = runner.account.namespace
-    if runner.kind in ROLLING_KINDS:
-        return (kubectl(estate, namespace, "rollout", "restart", runner.kind, runner.name),)
-    if runner.kind in ("pod", "job", "cronjob"):
-        return ()
-    return (kubectl(estate, namespace, "delete", "pod", *(pod.name for pod in runner.pods)),)
+    """Empty for any other owner: deleting an operator's pods could take a database down."""
+    words = ("rollout", "restart", runner.kind, runner.name)
+    return (kubectl(estate, runner.account.namespace, *words),) if runner.kind in ROLLING_KINDS else ()

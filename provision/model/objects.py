@@ -104,6 +104,10 @@ class Credential:
         # Entra compares both byte for byte.
         return (self.issuer, self.subject) == (issuer, account.subject)
 
+    def nearly_trusts(self, issuer: str | None) -> bool:
+        """True for that very issuer too."""
+        return self.issuer.strip().rstrip("/").lower() == (issuer or "").rstrip("/").lower()
+
 
 @dataclass(frozen=True)
 class AccessPolicy:

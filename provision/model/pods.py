@@ -18,10 +18,11 @@ TOKEN_FILE_VARIABLE = "AZURE_FEDERATED_TOKEN_FILE"
 @dataclass(frozen=True)
 class Container:
     name: str
-    # The AZURE_* variables. Only the two IDs have their value here, and only where the manifest spells it out.
+    # The AZURE_* variables. None stands for a value that comes from elsewhere, or that may be a secret.
     variables: Mapping[str, str | None] = field(default_factory=dict)
     # It takes variables from a ConfigMap or a Secret as a whole.
     has_unseen_variables: bool = False
+    is_init: bool = False
 
     @property
     def may_set_client_id(self) -> bool:

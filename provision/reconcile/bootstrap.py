@@ -1,5 +1,7 @@
 """The course of a bootstrap: plan, ask, apply, read again."""
 
+import contextlib
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,10 +25,11 @@ from provision.reconcile.site import Site
 from provision.reconcile.steps import AddPolicy, AssignRole, right_for
 from provision.reconcile.survey import Survey
 from provision.reconcile.waiting import NotYet, Waiter
-from provision.reconcile.writer import Writer
+from provision.reconcile.writer import Overtaken, Writer
 
 # Enough to recover a vault, then a key inside it, then do the rest, with one to spare for another writer.
 _MAX_ROUNDS = 4
+_SECONDS_OF_LAG = 2
 
 
 @dataclass(frozen=True)
@@ -112,12 +115,22 @@ class Bootstrap:
         """Reads can lag behind writes, and Terraform must be written from what Azure stored."""
         written = {change.step for change in self.journal.done}
 
+        last_write = time.monotonic()
+
         def attempt() -> Reading | NotYet:
+            nonlocal last_write
             reading = self._plan(Survey(self._site), targets)
-            for change in reading.plan.writes.values():
-                if change.step in written:
-                    return NotYet(f"{change.subject} to show in a fresh read")
-            return reading
+            unseen = {step: change for step, change in reading.plan.writes.items() if step in written}
+            if not unseen:
+                return reading
+            # Somebody's PUT of the whole vault, such as `az keyvault set-policy`, may have undone a policy.
+            if time.monotonic() - last_write > _SECONDS_OF_LAG:
+                writer = Writer(self._site, waiter, recover=False)
+                for step in (step for step in unseen if isinstance(step, AddPolicy)):
+                    with contextlib.suppress(Overtaken):
+                        writer.carry_out(step, unseen[step].subject, after_grant=False)
+                last_write = time.monotonic()
+            return NotYet(f"{next(iter(unseen.values())).subject} to show in a fresh read")
 
         try:
             return waiter.until("the changes", attempt)

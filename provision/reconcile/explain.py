@@ -86,9 +86,9 @@ def account_reader_commands(caller: Caller, namespaces: Iterable[str]) -> tuple[
     return create, *(bind_role(caller, role, namespace) for namespace in list(namespaces) or [""])
 
 
-def bind_role(caller: Caller, role: str, namespace: str) -> str:
+def bind_role(caller: Caller, role: str, namespace: str, *flags: str) -> str:
     # AKS knows a person by user name, and an application by object ID.
     user = caller.name if caller.principal.type == "User" else caller.principal.object_id
     name = f"{role}-{caller.principal.object_id[:8]}"
     binding = ("rolebinding", name, "-n", namespace) if namespace else ("clusterrolebinding", name)
-    return commands.command("kubectl", "create", *binding, f"--clusterrole={role}", f"--user={user}")
+    return commands.command("kubectl", *flags, "create", *binding, f"--clusterrole={role}", f"--user={user}")

@@ -37,6 +37,8 @@ class Writer:
         self._waiter = waiter
         self._recover = recover
         self._identities: dict[ResourceId, Identity] = {}
+        # Good for a first attempt: what is written into a vault only adds, and can be repeated.
+        self._ready_vaults: dict[ResourceId, Vault] = {}
 
     def carry_out(self, step: steps.Step, subject: str, *, after_grant: bool) -> None:
         """`after_grant` says that the right to do this was granted a moment ago."""
@@ -47,6 +49,7 @@ class Writer:
             try:
                 self._attempt(step)
             except Refusal as refusal:
+                self._ready_vaults.clear()
                 faults += refusal.is_fault
                 if awaited := _worth_waiting_for(refusal, step, faults, after_grant):
                     return NotYet(f"{awaited} ({subject})", str(refusal), refusal.retry_after)
@@ -180,7 +183,9 @@ class Writer:
             vault = _known(self._azure.vaults.get(vault_id))
             return vault if isinstance(vault, Vault) and vault.ready else NotYet(f"vault {vault_id.name} to be ready")
 
-        return self._waiter.until(f"vault {vault_id.name}", ready)
+        vault = self._ready_vaults.get(vault_id) or self._waiter.until(f"vault {vault_id.name}", ready)
+        self._ready_vaults[vault_id] = vault
+        return vault
 
     def _identity(self, identity_id: ResourceId) -> Identity:
         identity = self._identities.get(identity_id) or _known(self._azure.identities.get(identity_id))

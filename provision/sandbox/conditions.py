@@ -73,6 +73,8 @@ class Conditions:
     latency: float = 0.0
     page_size: int | None = None
     empty_pages: bool = False
+    # Where a `nextLink` points in place of the host that was asked.
+    next_link_origin: str | None = None
     rate_limits: bool = False
     propagation_delay: float = 0.0
     read_lag: float = 0.0

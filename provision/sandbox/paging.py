@@ -22,14 +22,15 @@ def page_of(
         raise Refusal(400, "BadRequest", "The paging parameters are not valid.")
     start = int(token[1])
     if conditions.empty_pages and not token[2]:
-        return Response.json({"value": [], "nextLink": _link(request, f"{start}-due")})
+        return Response.json({"value": [], "nextLink": _link(request, conditions, f"{start}-due")})
     end = start + min(int(asked), conditions.page_size or size)
     page: Json = {"value": [render(item) for item in items[start:end]]}
     if end < len(items):
-        page["nextLink"] = _link(request, str(end))
+        page["nextLink"] = _link(request, conditions, str(end))
     return Response.json(page)
 
 
-def _link(request: HttpRequest, token: str) -> str:
+def _link(request: HttpRequest, conditions: Conditions, token: str) -> str:
     query = urlencode({**request.query, "$skiptoken": token}, safe="$", quote_via=quote)
-    return f"https://{request.host}{quote(request.path)}?{query}"
+    origin = conditions.next_link_origin or f"https://{request.host}"
+    return f"{origin}{quote(request.path)}?{query}"

@@ -81,6 +81,12 @@ def other_identity(world):
     return world.azure.add_identity("other", "civic").client_id
 
 
+def identity_of_another_cluster(world):
+    identity = world.azure.add_identity("production", "civic")
+    world.azure.add_credential(identity, "web", "https://production.test/", world.credential.subject)
+    return identity.client_id
+
+
 CLUSTER_FAULTS = [
     Fault("issuer off", "oidc-issuer-off", setting("cluster", oidc=False)),
     Fault("webhook off", "workload-identity-off", setting("cluster", workload_identity=False)),
@@ -120,6 +126,7 @@ POD_FAULTS = [
     Fault("pod's token too short", "token-expiration", lambda w: w.redeploy(annotations={EXPIRATION: "600"})),
     Fault("own client ID", "client-id-overridden", lambda w: w.set_variable("AZURE_CLIENT_ID", other_identity(w))),
     Fault("empty client ID", "client-id-overridden", lambda w: w.set_variable("AZURE_CLIENT_ID", "")),
+    Fault("own token path", "token-path-overridden", lambda w: w.set_variable("AZURE_FEDERATED_TOKEN_FILE", "/token")),
     Fault("own tenant", "tenant-id-overridden", lambda w: w.set_variable("AZURE_TENANT_ID", guid())),
     Fault(
         "client secret", "other-credential", lambda w: w.set_variable("AZURE_CLIENT_SECRET", "canary"), needs_vault=True
@@ -145,6 +152,7 @@ CHAIN_FAULTS = [
     Fault("line break", "client-id-malformed", annotating({CLIENT_ID: lambda w: f"{w.identity.client_id}\n"})),
     Fault("placeholder", "client-id-malformed", annotating({CLIENT_ID: "${CLIENT_ID}"})),
     Fault("another identity", "client-id-of-another", annotating({CLIENT_ID: other_identity})),
+    Fault("overlay of another cluster", "client-id-of-another", annotating({CLIENT_ID: identity_of_another_cluster})),
     Fault("identity made again", "client-id-stale", identity_made_again, rbac=False),
     Fault("another tenant", "tenant-id-wrong", annotating({TENANT_ID: lambda _: guid()})),
     Fault("no credential", "credential-missing", lambda w: w.identity.credentials.clear()),
@@ -187,13 +195,11 @@ CHAIN_FAULTS = [
         "grant-lacks-decrypt",
         lambda w: w.grant["permissions"].update(keys=["get", "unwrapKey"]),
         False,
-        True,
     ),
     Fault(
         "role that wraps",
         "grant-lacks-decrypt",
         lambda w: w.assign_instead("Key Vault Crypto Service Encryption User"),
-        True,
         True,
     ),
     Fault("owner", "grant-lacks-decrypt", lambda w: w.assign_instead("Owner", w.vault.group.id), True, True),

@@ -63,6 +63,7 @@ SOUND = {
         lambda w: w.azure.add_credential(w.identity, "green", "https://x.test/", w.credential.subject),
         None,
     ),
+    "empty secret": (False, lambda w: w.set_variable("AZURE_CLIENT_SECRET", ""), None),
     "far expiry": (False, expiring_in(90), None),
     "policy of a group": (False, through_a_group, "unknown grant-unseen"),
     "role of a group": (True, through_a_group, "unknown grant-unseen"),
@@ -114,7 +115,7 @@ def test_a_sound_estate_gives_no_error(empty, shell, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["inherited role", "policy with all", "purgeable", "account gone", "decrypts only"])
+@pytest.mark.parametrize("name", ["officer", "policy with all", "purgeable", "account gone", "decrypts only"])
 def test_following_advice_leaves_a_chain_that_works(empty, shell, name):
     rbac, change, _ = SOUND[name]
     world = World(empty, shell, rbac)

@@ -143,3 +143,10 @@ def test_a_url_from_a_file_is_never_called(empty, shell, url):
     result = repo.check("--prove")
 
     assert (findings(result, "unknown"), empty.refused_hosts) == (["file-key-unseen"], [])
+
+
+def test_a_file_that_the_workload_may_open_with_age_is_unknown(empty, shell):
+    repo = Repo(empty, shell)
+    repo.encrypt("theirs.yaml", "--azure-kv", repo.foreign_key().url, "--age", AGE)
+
+    assert findings(repo.check(*STATED), "unknown") == ["file-other-recipients"]

@@ -56,3 +56,23 @@ def test_default_names_are_valid_for_any_account(account):
 def test_the_default_credential_name_is_fixed():
     # printf %s 'https://issuer/|system:serviceaccount:apps:web' | sha256sum
     assert default_credential_name("https://issuer/", AccountName("apps", "web")) == "web-35bc1f55"
+
+
+def test_any_text_is_refused_or_survives_being_printed():
+    generator, parsed = random.Random(2), 0
+    words = [*KEY.upper().split("/"), *KEY.split("/"), "İ", "ß", " ", "..", "a?b", "%2F"]
+    for _ in range(5000):
+        segments = [
+            generator.choice(["subscriptions", "PROVIDERS", "x"]),
+            *generator.choices(words, k=generator.randrange(12)),
+        ]
+        text = "/" + "/".join(segments)
+        try:
+            resource = ResourceId.parse(text)
+        except ValueError:
+            continue
+        parsed += 1
+        assert str(resource).lower() == text.rstrip("/").lower()
+        assert ResourceId.parse(str(resource)).segments == resource.segments
+        assert all(wider.contains(resource) for wider in (resource.parent, resource.top, resource.group_id))
+    assert parsed > 500

@@ -1,5 +1,6 @@
 """The ServiceAccount and its annotations."""
 
+import re
 from collections.abc import Iterator
 
 from provision.doctor import fixes
@@ -83,7 +84,7 @@ def _misplaced(chain: Chain, account: Account) -> str | None:
 
 def _client_id(chain: Chain, subject: str, client_id: str) -> Iterator[Finding]:
     estate, identity = chain.estate, chain.identity
-    annotated = bool(chain.account and chain.account.client_id)
+    annotated = chain.account is not None and chain.account.client_id == client_id
     if not annotated or (identity and client_id.lower() == identity.client_id.lower()):
         return  # a variable that the pods set is theirs to answer for
     expected = f"{identity.client_id}, the client ID of {identity.id.name}" if identity else "an identity's client ID"
@@ -94,10 +95,8 @@ def _client_id(chain: Chain, subject: str, client_id: str) -> Iterator[Finding]:
         return error(code, subject, message, found, expected, next_step, fixes.set_client_id(chain), presumed)
 
     guids = {estate.caller.tenant_id: "the tenant ID", estate.cluster.id.subscription: "the subscription ID"}
-    guids |= {
-        i.principal_id: f"the principal ID of {i.id.name}"
-        for i in filter(None, map(estate.identity, estate.identities))
-    }
+    if holder := estate.identity_with_principal_id(client_id):
+        guids[client_id.lower()] = f"the principal ID of {holder.id.name}"
     if not is_guid(client_id):
         spaces = is_guid(client_id.strip())
         yield wrong(
@@ -123,18 +122,12 @@ def _tenant_id(chain: Chain, subject: str, account: Account) -> Iterator[Finding
     if not tenant and chain.kustomizations:
         message = "Flux decrypts as this account, and for that needs its tenant ID too."
         yield error("tenant-id-missing", subject, message, "no annotation", own, next_step, correct)
-    # An app registration may be in any tenant, and Entra also knows a tenant by its domain.
-    elif tenant and tenant.lower() != own.lower() and chain.identity and not _is_domain(tenant):
-        yield error(
-            "tenant-id-wrong",
-            subject,
-            "It names another tenant than its identity's.",
-            repr(tenant),
-            own,
-            next_step,
-            correct,
-        )
-
-
-def _is_domain(text: str) -> bool:
-    return "." in text and all(label.replace("-", "").isalnum() for label in text.split("."))
+    # An app registration may be in any tenant.
+    elif not tenant or tenant.lower() == own.lower() or chain.identity is None:
+        return
+    elif re.fullmatch(r"[\w-]+(\.[\w-]+)+", tenant):
+        message = "It names its tenant by a domain, and whose that is cannot be seen."
+        yield unknown("tenant-id-unseen", subject, message, tenant, own, provided("To be sure", next_step), correct)
+    else:
+        message = "It names another tenant than its identity's."
+        yield error("tenant-id-wrong", subject, message, repr(tenant), own, next_step, correct)

@@ -85,6 +85,10 @@ def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding |
         )
         return
     flaws = {url: flaw_of(url) for url in document.keys}
+    for url, flaw in flaws.items():
+        if flaw and flaw.code == "file-key-not-granted" and document.others:
+            message = f"{flaw.message} Whether a workload holds one of the files' other keys cannot be seen."
+            flaws[url] = replace(flaw, severity=Severity.UNKNOWN, code="file-other-recipients", message=message)
     needed = 1 if len(document.groups) == 1 else document.shamir_threshold or len(document.groups)
     opened = sum(any(flaws[url] is None for url in group.keys) for group in document.groups)
     maybe = sum(

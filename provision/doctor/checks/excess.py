@@ -34,14 +34,17 @@ def check_excess(estate: Estate, identity: Identity, vault: Vault, aim: Aim) -> 
     if wide:
         principal = Principal(identity.principal_id, "ServicePrincipal")
         smaller = [commands.assign_role(principal, access.CRYPTO_USER.name, aim.key)] * (wide == granting)
-        remove = [command("az", "role", "assignment", "delete", "--ids", assignment.id) for assignment in wide]
+        # A role that reaches other keys may be needed for them.
+        alone = len(estate.keys_in(vault.id)) == 1
+        spare = [a for a in wide if a.scope == aim.key or (alone and a.scope == vault.id)]
+        remove = [command("az", "role", "assignment", "delete", "--ids", assignment.id) for assignment in spare]
+        swap = "swap the role" if spare == wide else "grant each key that it uses, and then remove the wide role"
         yield advice(
             "excess-rights",
             subject,
             message,
             ", ".join(f"{estate.role_name(assignment)} on {assignment.scope.name}" for assignment in wide),
             f"{access.CRYPTO_USER.name} on {aim.key.name}",
-            f"If it only decrypts with this key, swap the role, {_IN_TERRAFORM}. "
-            "A new one can take ten minutes to work:",
+            f"If it only decrypts, {swap}, {_IN_TERRAFORM}. A new one can take ten minutes to work:",
             (*smaller, *remove),
         )

@@ -147,7 +147,9 @@ def _other_grants(chain: Chain, identity: Identity) -> Iterator[Finding]:
     """Those that are not for decrypting. What they are for is not known, so only the mix-up can be judged."""
     estate, aimed = chain.estate, {aim.vault for aim in chain.aims}
     subject, guid = f"identity {identity.id.name}", identity.client_id
-    vaults = [vault for vault in filter(None, map(estate.vault, estate.vaults)) if not vault.rbac]
+    vaults = [
+        vault for named in (guid, identity.principal_id) for vault in estate.vaults_naming(named) if not vault.rbac
+    ]
     roles = [
         f"{estate.role_name(a)} on {a.scope.name}"
         for a in estate.assignments_of(guid)

@@ -29,9 +29,9 @@ def check_pods(chain: Chain) -> Iterator[Finding]:
         # A pod can mount the token and set the variables without the webhook.
         if not (runner.labelled or pod.token_audience):
             yield _unlabelled(chain, runner, subject)
-        elif flaws := list(check_template(chain, runner, subject)):
-            yield from flaws
-        else:
+            continue
+        yield from (flaws := list(check_template(chain, runner, subject)))
+        if not any(flaw.is_error for flaw in flaws):
             yield from check_running(chain, runner, subject)
 
 
@@ -40,21 +40,29 @@ def strays(chain: Chain) -> list[Runner]:
     estate = chain.estate
     if chain.runners or chain.kustomizations or not chain.trusting or chain.account is None:
         return []
-    trusted = {credential.subject for identity in estate.credentials for credential in estate.credentials_of(identity)}
 
     def is_stray(runner: Runner) -> bool:
         account, pod = estate.account(runner.account), runner.template
         own_client_id = pod is not None and any(container.may_set_client_id for container in pod.containers)
-        wired = runner.account.subject in trusted or (account and account.client_id not in (None, chain.client_id))
+        wired = runner.account.subject in estate.trusted_subjects or (
+            account and account.client_id not in (None, chain.client_id)
+        )
         return runner.labelled and not wired and not own_client_id
 
     return list(filter(is_stray, estate.runners_in(chain.name.namespace)))
 
 
+def is_plain_mistake(chain: Chain, stray: Runner) -> bool:
+    """Otherwise the account may be an operator's, and the pod one that signs in as an app registration."""
+    account, names = chain.estate.account(stray.account), sorted((chain.name.name, stray.account.name), key=len)
+    alike = names[0] in names[1] or stray.account.name == "default"
+    return alike or chain.is_for_sops or bool(account and account.client_id)
+
+
 def _unused(chain: Chain) -> Iterator[Finding]:
     name, candidates = chain.name, strays(chain)
     for runner in candidates:
-        yield error(
+        yield (error if is_plain_mistake(chain, runner) else unknown)(
             "pod-wrong-account",
             f"{runner.kind} {name.namespace}/{runner.name}",
             f"It asks for an identity but runs as {runner.account}, while {name}, which has one, is not used.",
@@ -102,7 +110,9 @@ def _unlabelled(chain: Chain, runner: Runner, subject: str) -> Finding:
         )
 
     message = "Its pods lack the label, so they are given no token."
-    if any(other.labelled for other in chain.runners) and not preset_of(pod):
+    if any(other.labelled for other in chain.runners) and not (
+        preset_of(pod) or chain.focus == (runner.kind, runner.name)
+    ):
         message += " Other pods of the account have it."
         return advice(
             "label-on-some", subject, message, "no label", expected, provided("If it needs Azure", next_step), label

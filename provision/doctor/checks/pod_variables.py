@@ -9,10 +9,18 @@ from provision.model import access, kubectl
 from provision.model.access import Answer, may
 from provision.model.ids import is_guid
 from provision.model.objects import TENANT_ID_ANNOTATION
-from provision.model.pods import CLIENT_ID_VARIABLE, SKIP_CONTAINERS, TENANT_ID_VARIABLE, Container, Runner
+from provision.model.pods import (
+    CLIENT_ID_VARIABLE,
+    SKIP_CONTAINERS,
+    TENANT_ID_VARIABLE,
+    TOKEN_FILE_VARIABLE,
+    Container,
+    Runner,
+)
 
 # Azure's libraries, and so sops, try these before the workload's identity.
 _OTHER_CREDENTIALS = ("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH", "AZURE_PASSWORD")
+_TOKEN_PATHS = [f"/var/run/secrets/azure/{folder}/azure-identity-token" for folder in ("tokens", "wi/token")]
 
 
 def check_template(chain: Chain, runner: Runner, subject: str) -> Iterator[Finding]:
@@ -27,6 +35,17 @@ def check_template(chain: Chain, runner: Runner, subject: str) -> Iterator[Findi
         message = "Every one of its containers is skipped, so none is given the token."
         found = f"{SKIP_CONTAINERS}: {pod.annotations[SKIP_CONTAINERS]}"
         yield error("containers-skipped", subject, message, found, "only sidecars", remove, without(SKIP_CONTAINERS))
+    elif all(container.is_init for container in pod.given_identity):
+        message, next_step = "Only its init containers are given the token.", provided("If another needs it", remove)
+        yield unknown(
+            "containers-skipped",
+            subject,
+            message,
+            pod.annotations[SKIP_CONTAINERS],
+            "only sidecars",
+            next_step,
+            without(SKIP_CONTAINERS),
+        )
     # In a running pod, what the webhook added cannot be told from what was there.
     for container in pod.given_identity if runner.template else ():
         yield from _own_variables(chain, runner, subject, container)
@@ -34,7 +53,7 @@ def check_template(chain: Chain, runner: Runner, subject: str) -> Iterator[Findi
 
 def check_running(chain: Chain, runner: Runner, subject: str) -> Iterator[Finding]:
     restart = kubectl.restart(chain.estate, runner)
-    next_step = "Restart it:" if restart else "Delete the pod and make it again."
+    next_step = "Restart it:" if restart else "Have its pods made again, one at a time."
     for pod in runner.pods:
         if not any(container.is_injected for container in pod.containers):
             why = (
@@ -76,10 +95,24 @@ def _own_variables(chain: Chain, runner: Runner, subject: str, container: Contai
         return kubectl.set_variables(chain.estate, runner, container.name, *(f"{name}-" for name in names))
 
     remove = "Remove the variable, in the source too:"
-    if others := [name for name in _OTHER_CREDENTIALS if name in variables]:
+    if others := [name for name in _OTHER_CREDENTIALS if variables.get(name, "") != ""]:
         message = f"Container {container.name} has another credential, which Azure's libraries try first."
         report = error if chain.is_for_sops else advice
         yield report("other-credential", subject, message, ", ".join(others), "none", remove, unset(*others))
+    mounts_its_own = runner.template is not None and runner.template.token_audience is not None
+    if TOKEN_FILE_VARIABLE in variables and not mounts_its_own:
+        path = variables[TOKEN_FILE_VARIABLE]
+        message = f"Container {container.name} sets the token's path itself, which differs between webhook versions."
+        report = unknown if path in (None, *_TOKEN_PATHS) else error
+        yield report(
+            "token-path-overridden",
+            subject,
+            message,
+            path or "another value",
+            "the webhook's",
+            remove,
+            unset(TOKEN_FILE_VARIABLE),
+        )
     tenant = variables.get(TENANT_ID_VARIABLE)
     if identity and tenant is not None and tenant.lower() != identity.tenant_id.lower() and "." not in tenant:
         message = f"Container {container.name} sets another tenant than the identity's, and the webhook keeps that."
@@ -110,9 +143,9 @@ def _own_variables(chain: Chain, runner: Runner, subject: str, container: Contai
     sets = f"Container {container.name} sets {CLIENT_ID_VARIABLE} itself"
     if own is not None and (flaw := _flaw_in(chain, own)):
         yield error("client-id-overridden", subject, f"{sets}, {flaw}.", repr(own), expected, remove, commands)
-    elif own is None or chain.estate.identity_with_client_id(own) is None:
+    else:
         found = own or "a value from elsewhere"
-        message = f"{sets}, to one that cannot be checked."
+        message = f"{sets}, to one whose chain was not checked."
         yield unknown(
             "client-id-unseen", subject, message, found, expected, provided("If it is not meant to", remove), commands
         )

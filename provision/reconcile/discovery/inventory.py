@@ -89,15 +89,9 @@ def _other_credentials(estate: Estate, selection: Selection) -> Iterator[LeftOut
     """Those of the identities in use, and any that nearly names this cluster."""
     for identity in sorted(estate.credentials):
         for credential in sorted(estate.credentials_of(identity), key=lambda credential: credential.id):
-            concerns_us = _is_nearly(credential.issuer, estate.cluster.issuer) and not trusted_account(
-                estate, credential
-            )
+            concerns_us = credential.nearly_trusts(estate.cluster.issuer) and not trusted_account(estate, credential)
             if credential.id not in selection.credentials and (identity in selection.identities or concerns_us):
                 yield LeftOut("credential", f"{identity.name}/{credential.id.name}", _why_not(estate, credential))
-
-
-def _is_nearly(issuer: str, other: str | None) -> bool:
-    return issuer.rstrip("/").lower() == (other or "").rstrip("/").lower()
 
 
 def _why_not(estate: Estate, credential: Credential) -> str:
@@ -109,7 +103,7 @@ def _why_not(estate: Estate, credential: Credential) -> str:
         return "it matches subjects by an expression, which azurerm cannot write"
     if credential.issuer == estate.cluster.issuer:
         return f"its subject {credential.subject} is not a ServiceAccount"
-    if _is_nearly(credential.issuer, estate.cluster.issuer):
+    if credential.nearly_trusts(estate.cluster.issuer):
         return "its issuer differs from the cluster's by a slash or by letter case, so it does not work"
     whose = "another cluster" if credential.subject.startswith("system:serviceaccount:") else "another issuer"
     return f"it trusts {whose}, {credential.issuer}"

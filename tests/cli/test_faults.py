@@ -1,0 +1,211 @@
+"""Passing faults are retried within bounds, and two runs at once lose nothing."""
+
+import re
+import time
+from dataclasses import replace
+
+import pytest
+
+from tests.doctor.world import findings
+from tests.shell import CLUSTER, SOPS, key_permissions, roles_of
+
+# Every kind of request that a bootstrap from nothing makes, its proof included.
+REQUESTS = {
+    "GET": [
+        "openid-configuration$", "/managedClusters/civic-aks$", "/userAssignedIdentities/argocd$",
+        "/federatedIdentityCredentials$", "/vaults/civic-argocd$", "/deletedVaults$", "/permissions$",
+        "/vaults/civic-argocd/keys$", "/vaults/civic-argocd/keys/sops-key$", "^/keys/sops-key/?$", "/rotationpolicy$",
+        "/serviceaccounts/aks-argocd$", "/namespaces/argocd$", "/pods$",
+    ],
+    "POST": [
+        "/oauth2/v2.0/token$", "/listClusterUserCredential$", "/checkNameAvailability$", "/selfsubjectaccessreviews$",
+        "/namespaces$", "/serviceaccounts$", "/aks-argocd/token$", "/decrypt$",
+    ],
+    "PUT": [
+        "/userAssignedIdentities/argocd$", "/federatedIdentityCredentials/", "/vaults/civic-argocd$",
+        "/accessPolicies/add$", "/keys/sops-key$",
+    ],
+}  # fmt: skip
+FAULTS = {
+    "429": {"status": 429, "headers": {"Retry-After": "1"}},
+    "500": {"status": 500},
+    "503": {"status": 503},
+    "dropped": {"drop": True},
+    "429 without Retry-After": {"status": 429},
+}
+
+
+def assert_complete(azure, result):
+    assert key_permissions(azure.vault("civic-argocd"), azure.identity("argocd").principal_id) == ["Decrypt"]
+    assert (len(result.json["resources"]), result.json["proofs"][0]["outcome"]) == (6, "proved")
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=pytest.mark.full) if name.startswith("429") else name for name in FAULTS]
+)
+def test_every_request_fails_once(empty, shell, fault):
+    faults = [empty.fail(method, path, **FAULTS[fault]) for method, paths in REQUESTS.items() for path in paths]
+
+    result = shell.bootstrap(*SOPS)
+
+    assert [fault.path.pattern for fault in faults if fault.times] == []
+    assert_complete(empty, result)
+
+
+def test_retry_after_is_kept_to(founding, shell):
+    paths = {"GET": "/vaults/civic-argocd$", "PUT": "/federatedIdentityCredentials/", "POST": "/serviceaccounts$"}
+    for method, path in paths.items():
+        founding.fail(method, path, 429, headers={"Retry-After": "1"})
+
+    shell.bootstrap(*SOPS)
+
+    for method, path in paths.items():
+        refused, again, *_ = (r for r in founding.requests if r.method == method and re.search(path, r.path))
+        assert (refused.status, again.started - refused.started >= 1) == (429, True)
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        ("PUT", "/vaults/civic-argocd$"),
+        *(pytest.param("GET", p, marks=pytest.mark.full) for p in ("/managedClusters/", "/pods$")),
+    ],
+)
+def test_a_stalled_connection_is_given_up_and_tried_again(empty, shell, method, path):
+    empty.fail(method, path, stall=200)
+    started = time.monotonic()
+
+    assert_complete(empty, shell.bootstrap(*SOPS, "--timeout", "25"))
+    assert time.monotonic() - started < 60
+
+
+@pytest.mark.parametrize(("method", "path"), [("GET", "/vaults/civic-argocd$"), ("PUT", "/accessPolicies/add$")])
+def test_a_fault_that_lasts_ends_the_run_after_a_few_tries(empty, shell, method, path):
+    empty.fail(method, path, 503, times=None)
+
+    result = shell.bootstrap(*SOPS, status=1)
+
+    assert result.codes == ["unreachable"]
+    assert 3 <= sum(request.status == 503 for request in empty.requests) <= 10
+    assert ("Done so far" if method == "PUT" else "No change to Azure") in result.stderr
+
+
+def test_tokens_that_expire_in_the_middle_of_a_run_are_renewed(empty, shell):
+    empty.after_write = lambda request: empty.expire_tokens() if "/vaults/" in request.path else None
+
+    assert_complete(empty, shell.bootstrap(*SOPS))
+    assert {"arm", "vault", "cluster"} <= {request.service for request in empty.requests if request.status == 401}
+
+
+def test_a_vault_name_that_does_not_resolve_yet_is_waited_for(empty, shell):
+    empty.vault_dns_delay = 4
+
+    result = shell.bootstrap(*SOPS)
+
+    assert "waiting for https://civic-argocd.vault.azure.net to answer" in result.stderr
+    assert_complete(empty, result)
+
+
+@pytest.mark.parametrize(
+    ("existing", "model"),
+    [
+        (True, ()),
+        (False, ()),
+        *(pytest.param(existing, ("--rbac",), marks=pytest.mark.full) for existing in (True, False)),
+    ],
+)
+def test_two_bootstraps_at_once_on_one_vault_and_identity(empty, shell, existing, model):
+    shared = ("--vault", "civic-argocd", *model)
+    if existing:
+        shell.bootstrap(*SOPS, *model)
+    empty.latency = 0.1
+    runs = [("a/one", "argocd"), ("a/two", "argocd"), ("a/three", "other")]
+
+    processes = [
+        shell.start(
+            "provision",
+            "bootstrap",
+            *CLUSTER,
+            "--service-account",
+            account,
+            "--identity",
+            identity,
+            *shared,
+            "--out",
+            account,
+            "--yes",
+        )
+        for account, identity in runs
+    ]
+
+    for process in processes:
+        _, said = process.communicate()
+        assert process.returncode == 0, said
+    vault = empty.vault("civic-argocd")
+    assert len(vault.keys["sops-key"].versions) == 1
+    assert len(empty.identity("argocd").credentials) == 2 + existing
+    for principal in (empty.identity(name).principal_id for name in ("argocd", "other")):
+        assert len(roles_of(empty, principal) if model else key_permissions(vault, principal)) == 1
+
+
+def test_a_grant_that_somebody_overwrites_is_made_again(founding, shell):
+    vault = founding.vault("civic-argocd")
+    as_a_colleague_read_it = list(vault.policies)
+
+    def overwrite(request):
+        if request.path.endswith("/accessPolicies/add"):
+            vault.policies, founding.after_write = list(as_a_colleague_read_it), None
+
+    founding.after_write = overwrite
+
+    shell.bootstrap(*SOPS[:6], "--vault", "civic-argocd")
+
+    assert key_permissions(vault, founding.identity("argocd-aks-argocd").principal_id) == ["Decrypt"]
+
+
+# The other way for all that no source settles.
+OTHER_WAY = {
+    "duplicate_credential": (409, "Conflict"),
+    "invalid_credential": (400, "InvalidParameter"),
+    "credential_limit": (409, "Conflict"),
+    "missing_parent_identity": (404, "ResourceNotFound"),
+    "propagating_credential_code": 700213,
+    "malformed_name_reason": "Invalid",
+    "vault_name_taken": (400, "VaultAlreadyExists"),
+    "nothing_to_recover": (404, "SoftDeletedVaultDoesNotExist"),
+    "key_not_found_code": "NotFound",
+    "arm_key_over_deleted": (400, "BadRequest"),
+}
+
+
+@pytest.mark.parametrize("model", [(), pytest.param(("--rbac",), marks=pytest.mark.full)])
+@pytest.mark.parametrize("half", ["all", *(pytest.param(half, marks=pytest.mark.full) for half in ("even", "odd"))])
+def test_the_unconfirmed_goes_the_other_way(empty, shell, model, half):
+    switches = {
+        name: not value for name in empty.quirks.__slots__ if isinstance(value := getattr(empty.quirks, name), bool)
+    }
+    changes = list((switches | OTHER_WAY).items())[
+        {"all": slice(None), "even": slice(0, None, 2), "odd": slice(1, None, 2)}[half]
+    ]
+    empty.quirks = replace(empty.quirks, **dict(changes))
+    empty.page_size, empty.empty_pages, empty.propagation_delay = 1, True, 0.5
+    identity = empty.add_identity("argocd", "civic", tags={"kept": "yes"})
+    empty.add_credential(identity, "flexible", "https://ci.test", None)
+    flags = (*SOPS, *model, "--operator", "me")
+
+    key_url = shell.bootstrap(*flags).json["workloads"][0]["key_url"]
+    empty.soft_delete_key(empty.vault("civic-argocd"), "sops-key")
+    shell.bootstrap(*flags, "--recover")
+    empty.soft_delete_vault(empty.vault("civic-argocd"))
+    shell.run("rm", "-r", "terraform")
+    recovered = shell.bootstrap(*flags, "--recover")
+
+    assert (recovered.json["workloads"][0]["key_url"], recovered.json["proofs"][0]["outcome"]) == (key_url, "proved")
+    assert identity.tags == {"kept": "yes"}
+    assert findings(
+        shell.run("provision", "doctor", *CLUSTER, "argocd/aks-argocd", "--vault", "civic-argocd", "--prove", "--json")
+    ) == ["no-pods"]
+    assert shell.import_(*CLUSTER).json["files"] == []
+    # The provider finds a key's vault in the very list that is stale.
+    empty.quirks.stale_vault_list, empty.page_size, empty.empty_pages = False, None, False
+    shell.assert_imports_only(6)

@@ -17,15 +17,15 @@ LATENCY = 0.1
 RUNS = 5
 CLUSTER = "--cluster civic-aks -g civic"
 BOOTSTRAP = f"provision bootstrap {CLUSTER} --service-account argocd/aks-argocd --identity argocd --vault civic-argocd"
-# Six calls of az and three of kubectl.
+# Six calls of az and three of kubectl. It is handed the issuer and its caller's ID, which a real one would look up.
 BY_HAND = """
 set -e
-issuer=$(az aks show -g civic -n civic-aks --query oidcIssuerProfile.issuerUrl -o tsv)
 set -- $(az identity create -g civic -n argocd --query '[clientId, principalId]' -o tsv)
-az keyvault create -g civic -n civic-argocd --enable-rbac-authorization false --enable-purge-protection true
+az keyvault create -g civic -n civic-argocd --enable-rbac-authorization false --no-self-perms
+az keyvault set-policy -g civic -n civic-argocd --object-id "$ME" --key-permissions get create encrypt decrypt
 az keyvault key create --vault-name civic-argocd -n sops-key --ops encrypt decrypt
 az keyvault set-policy -g civic -n civic-argocd --object-id "$2" --key-permissions decrypt
-az identity federated-credential create -g civic --identity-name argocd -n argocd --issuer "$issuer" \
+az identity federated-credential create -g civic --identity-name argocd -n argocd --issuer "$ISSUER" \
   --subject system:serviceaccount:argocd:aks-argocd --audiences api://AzureADTokenExchange
 kubectl create namespace argocd
 kubectl -n argocd create serviceaccount aks-argocd
@@ -78,8 +78,13 @@ def start_over(sandbox: Sandbox) -> None:
 
 
 def help_() -> Iterator[Row]:
-    times = [run("exec provision --help", os.environ, ".").seconds * 1000 for _ in range(4 * RUNS + 1)][1:]
-    yield Row("`--help`", spread(times, "ms"), "under 100 ms", statistics.median(times) < 100)
+    def times(command: str) -> list[float]:
+        return [run(f"exec {command}", os.environ, ".").seconds * 1000 for _ in range(4 * RUNS + 1)][1:]
+
+    overview = times("provision --help")
+    yield Row("`provision --help`", spread(overview, "ms"), "under 100 ms", statistics.median(overview) < 100)
+    yield Row("`provision bootstrap --help`", spread(times("provision bootstrap --help"), "ms"))
+    yield Row("Python with only `import click`", spread(times("python -c 'import click'"), "ms"))
 
 
 def bootstrap() -> Iterator[Row]:
@@ -91,7 +96,8 @@ def bootstrap() -> Iterator[Row]:
                 start_over(sandbox)
                 run(AZ_LOGIN, sandbox.environment(), folder)
                 sandbox.latency = LATENCY
-                times["script"].append(run(BY_HAND, sandbox.environment(), folder).seconds)
+                known = {"ME": sandbox.owner.object_id, "ISSUER": sandbox.cluster("civic-aks").issuer}
+                times["script"].append(run(BY_HAND, sandbox.environment() | known, folder).seconds)
                 start_over(sandbox)
                 sandbox.latency = LATENCY
                 for which in ("first", "second"):

@@ -1,10 +1,10 @@
 """AKS clusters."""
 
-from typing import Any
+import base64
 
-from azure.mgmt.containerservice import ContainerServiceClient
-
-from provision.azure.connection import SAFE_TO_REPEAT, Connection, listed, read
+from provision.azure.arm import Arm
+from provision.azure.connection import Connection, Json, listed, read
+from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Cluster, Unreadable
 
@@ -13,32 +13,22 @@ API_VERSION = "2025-10-01"
 
 class Clusters:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._arm = Arm(connection, API_VERSION)
 
     def get(self, cluster: ResourceId) -> Cluster | Absent | Unreadable:
-        return read(lambda: _cluster(self._operations(cluster).get(cluster.group, cluster.name)))
+        return read(lambda: _cluster(self._arm.get(cluster)))
 
     def visible(self, subscription: ResourceId) -> tuple[ResourceId, ...]:
-        return listed(read(lambda: tuple(ResourceId.parse(c["id"]) for c in self._operations(subscription).list())))
+        listing = self._arm.list_of(subscription, f"providers/{ids.CLUSTER}")
+        return listed(read(lambda: tuple(ResourceId.parse(cluster["id"]) for cluster in listing)))
 
     def kubeconfig(self, cluster: ResourceId) -> bytes | Absent | Unreadable:
         """On a cluster with local accounts this is an administrator's credential."""
-
-        def request() -> bytes:
-            operations = self._operations(cluster)
-            reply = operations.list_cluster_user_credentials(
-                cluster.group, cluster.name, format="exec", **SAFE_TO_REPEAT
-            )
-            return bytes(reply.kubeconfigs[0].value)
-
-        return read(request)
-
-    def _operations(self, scope: ResourceId) -> Any:
-        return self._connection.arm_client(ContainerServiceClient, scope.subscription, API_VERSION).managed_clusters
+        reply = read(lambda: self._arm.ask(cluster, "listClusterUserCredential", format="exec"))
+        return base64.b64decode(reply["kubeconfigs"][0]["value"]) if isinstance(reply, dict) else reply
 
 
-def _cluster(model: Any) -> Cluster:
-    body = model.as_dict()
+def _cluster(body: Json) -> Cluster:
     properties = body["properties"]
     oidc = properties.get("oidcIssuerProfile") or {}
     workload_identity = (properties.get("securityProfile") or {}).get("workloadIdentity") or {}
@@ -54,7 +44,7 @@ def _cluster(model: Any) -> Cluster:
     )
 
 
-def _own_identities(body: dict[str, Any]) -> dict[ResourceId, str]:
+def _own_identities(body: Json) -> dict[ResourceId, str]:
     properties = body["properties"]
     roles = dict.fromkeys(
         (body.get("identity") or {}).get("userAssignedIdentities") or (), "the control plane's identity"

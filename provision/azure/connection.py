@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from azure.core.exceptions import AzureError, HttpResponseError
-from azure.core.pipeline import policies
+from azure.core.exceptions import AzureError, HttpResponseError, ServiceResponseError
+from azure.core.pipeline import Pipeline, policies
 
 from provision.azure.policies import Authorize, Pace, WaitOutThrottling, retry_after
 from provision.azure.sign_in import SignIn
@@ -15,11 +15,10 @@ from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 # For writes. The SDK would repeat a PUT whose reply was lost, and a second PUT of a vault wipes its policies.
 SEND_ONCE: dict[str, Any] = {"retry_total": 0}
-# For a POST that only asks.
-SAFE_TO_REPEAT: dict[str, Any] = {"retry_on_methods": ["POST"]}
 
 _NOT_A_MISSING_OBJECT = ("SubscriptionNotFound", "InvalidResourceType", "InvalidResourceNamespace")
 
@@ -27,38 +26,32 @@ _NOT_A_MISSING_OBJECT = ("SubscriptionNotFound", "InvalidResourceType", "Invalid
 class Connection:
     def __init__(self, sign_in: SignIn, progress: Progress, timeout: float) -> None:
         self.sign_in = sign_in
-        self.progress = progress
+        self._progress = progress
         self._timeout = timeout
-        self._clients: dict[tuple[object, str], Any] = {}
         self._pace = Pace()
         self.transport = sign_in.transport
+        self.pipeline: Pipeline[Any, Any] = Pipeline(self.transport, self.new_policies())
 
-    def arm_client(self, client_type: Callable[..., T], subscription: str, api_version: str | None = None) -> T:
-        """Kept, since making one takes longer than a request on a warm connection."""
-        if (client_type, subscription) not in self._clients:
-            self._clients[client_type, subscription] = self._new_client(client_type, subscription, api_version)
-        client: T = self._clients[client_type, subscription]
-        return client
-
-    def _new_client(self, client_type: Callable[..., T], subscription: str, api_version: str | None) -> T:
-        cloud = self.sign_in.cloud
-        # Spelled out because the default pipeline registers resource providers unasked, which is a write.
-        pipeline = [
+    def new_policies(self) -> list[Any]:
+        """For ARM. Spelled out because an SDK's own pipeline registers resource providers unasked, a write."""
+        return [
+            policies.HeadersPolicy({"Accept": "application/json"}),
             policies.RequestIdPolicy(),
             policies.UserAgentPolicy(base_user_agent="provision"),
-            policies.ContentDecodePolicy(),
             policies.RetryPolicy(retry_total=4, retry_status=4, retry_backoff_factor=0.4, retry_backoff_max=10),
-            WaitOutThrottling(self._pace, self.progress, self._timeout),
+            WaitOutThrottling(self._pace, self._progress, self._timeout),
             Authorize(self.sign_in),
         ]
-        return client_type(
-            self.sign_in,
-            subscription,
-            base_url=f"https://{cloud.arm_host}",
-            policies=pipeline,
-            transport=self.transport,
-            **({"api_version": api_version} if api_version else {}),
-        )
+
+
+def json_of(reply: Any) -> Json:
+    """Raises the SDK's exception for anything but a success with a JSON object."""
+    if reply.status_code >= 300:
+        raise HttpResponseError(response=reply)
+    try:
+        return dict(reply.json())
+    except (ValueError, TypeError) as error:
+        raise ServiceResponseError("The reply is not JSON.") from error
 
 
 @contextlib.contextmanager
@@ -95,7 +88,7 @@ def listed(seen: tuple[T, ...] | Absent | Unreadable) -> tuple[T, ...]:
 
 def _as_refusal(service: str, error: AzureError) -> Refusal:
     response: Any = error.response if isinstance(error, HttpResponseError) else None
-    if response is None or response.status_code < 400:
+    if response is None or response.status_code < 300:
         return Refusal(service, None, "", str(error.message).splitlines()[0])
     try:
         body = json.loads(response.text())["error"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from azure.core.pipeline.policies import ContentDecodePolicy
 from azure.mgmt.msi import ManagedServiceIdentityClient
 
 from provision.azure.connection import SEND_ONCE, Connection, read, refusals
@@ -15,6 +16,8 @@ API_VERSION = "2024-11-30"
 class Identities:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        # Kept, since making one takes longer than a request on a warm connection.
+        self._clients: dict[str, Any] = {}
 
     def get(self, identity: ResourceId) -> Identity | Absent | Unreadable:
         operations = self._client(identity).user_assigned_identities
@@ -46,7 +49,17 @@ class Identities:
             )
 
     def _client(self, scope: ResourceId) -> Any:
-        return self._connection.arm_client(ManagedServiceIdentityClient, scope.subscription, API_VERSION)
+        connection, subscription = self._connection, scope.subscription
+        if subscription not in self._clients:
+            self._clients[subscription] = ManagedServiceIdentityClient(
+                connection.sign_in,
+                subscription,
+                base_url=f"https://{connection.sign_in.cloud.arm_host}",
+                api_version=API_VERSION,
+                policies=[ContentDecodePolicy(), *connection.new_policies()],
+                transport=connection.transport,
+            )
+        return self._clients[subscription]
 
 
 def _identity(model: Any) -> Identity:

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from azure.mgmt.keyvault import KeyVaultManagementClient
-
-from provision.azure.connection import SAFE_TO_REPEAT, SEND_ONCE, Connection, read, refusals
+from provision.azure.arm import Arm
+from provision.azure.connection import Connection, Json, read, refusals
 from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, AccessPolicy, NetworkRules, SoftDeleted, Unreadable, Vault
@@ -18,28 +17,26 @@ _STANDARD = {"family": "A", "name": "standard"}
 
 class Vaults:
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._cloud = connection.sign_in.cloud
+        self._arm = Arm(connection, API_VERSION)
 
     def get(self, vault: ResourceId) -> Vault | Absent | Unreadable:
-        return read(lambda: self._vault(self._operations(vault).get(vault.group, vault.name)))
+        return read(lambda: self._vault(self._arm.get(vault)))
 
     def within(self, scope: ResourceId) -> tuple[Vault, ...] | Absent | Unreadable:
         """The vaults of a subscription or a group. Azure caches this list: only `get` is to be trusted."""
-        operations = self._operations(scope)
-        pages = operations.list_by_resource_group(scope.group) if scope.group else operations.list_by_subscription()
-        return read(lambda: tuple(map(self._vault, pages)))
+        return read(lambda: tuple(map(self._vault, self._arm.list_of(scope, f"providers/{ids.VAULT}"))))
 
     def deleted(self, subscription: ResourceId) -> tuple[SoftDeleted, ...] | Absent | Unreadable:
         """Unlike other lists, this one is refused, and not merely filtered, without a right on the subscription."""
-        return read(lambda: tuple(map(_deleted, self._operations(subscription).list_deleted())))
+        listing = self._arm.list_of(subscription, "providers/Microsoft.KeyVault/deletedVaults")
+        return read(lambda: tuple(map(_deleted, listing)))
 
     def is_name_taken(self, vault: ResourceId) -> bool:
         """False for a caller who may not ask."""
+        subscription, action = vault.group_id.parent, "providers/Microsoft.KeyVault/checkNameAvailability"
         question = {"name": vault.name, "type": ids.VAULT}
-        return (
-            read(lambda: self._operations(vault).check_name_availability(question, **SAFE_TO_REPEAT).name_available)
-            is False
-        )
+        return read(lambda: self._arm.ask(subscription, action, question).get("nameAvailable")) is False
 
     def create(
         self,
@@ -64,20 +61,13 @@ class Vaults:
     def add_key_permissions(self, vault: Vault, object_id: str, permissions: Iterable[str]) -> None:
         """Azure merges these into the principal's entry and leaves all others alone."""
         entry = {"tenantId": vault.tenant_id, "objectId": object_id, "permissions": {"keys": list(permissions)}}
+        self._put(vault.id.child("accessPolicies", "add"), {"properties": {"accessPolicies": [entry]}})
+
+    def _put(self, resource: ResourceId, body: Json) -> None:
         with refusals():
-            self._operations(vault.id).update_access_policy(
-                vault.id.group, vault.id.name, "add", {"properties": {"accessPolicies": [entry]}}, **SEND_ONCE
-            )
+            self._arm.put(resource, body)
 
-    def _put(self, vault: ResourceId, body: Mapping[str, Any]) -> None:
-        with refusals():
-            self._operations(vault).begin_create_or_update(vault.group, vault.name, body, polling=False, **SEND_ONCE)
-
-    def _operations(self, scope: ResourceId) -> Any:
-        return self._connection.arm_client(KeyVaultManagementClient, scope.subscription, API_VERSION).vaults
-
-    def _vault(self, model: Any) -> Vault:
-        body = model.as_dict()
+    def _vault(self, body: Json) -> Vault:
         properties = body["properties"]
         vault_id = ResourceId.parse(body["id"])
         return Vault(
@@ -85,7 +75,7 @@ class Vaults:
             location=body["location"],
             tenant_id=properties["tenantId"],
             # Built, not read, so that a token can only go to the cloud's own hosts.
-            url=self._connection.sign_in.cloud.vault_url(vault_id.name),
+            url=self._cloud.vault_url(vault_id.name),
             sku=properties["sku"]["name"].lower(),
             rbac=bool(properties.get("enableRbacAuthorization")),
             policies=tuple(map(_policy, properties.get("accessPolicies") or ())),
@@ -116,8 +106,8 @@ def _network_rules(acls: Mapping[str, Any]) -> NetworkRules:
     )
 
 
-def _deleted(model: Any) -> SoftDeleted:
-    properties = model.properties
-    purge_date = properties.scheduled_purge_date
-    vault_id = ResourceId.parse(properties.vault_id)
-    return SoftDeleted(vault_id, properties.location, purge_date if isinstance(purge_date, datetime) else None)
+def _deleted(body: Json) -> SoftDeleted:
+    properties = body["properties"]
+    purge_date = properties.get("scheduledPurgeDate")
+    vault_id = ResourceId.parse(properties["vaultId"])
+    return SoftDeleted(vault_id, properties["location"], datetime.fromisoformat(purge_date) if purge_date else None)

@@ -16,11 +16,7 @@ Examples:
 """
 
 
-@click.command(
-    cls=options.PassesArgumentsOn,
-    epilog=EXAMPLE,
-    short_help="Create or adopt a workload's identity, vault and key, and write Terraform.",
-)
+@click.command(cls=options.PassesArgumentsOn, epilog=EXAMPLE)
 @click.option("-f", "--file", type=options.PATH, metavar="FILE", help="The cluster and its workloads, as YAML.")
 @options.cluster_options(required=False)
 @click.option("--service-account", metavar="NS/NAME", help="The account that the pods run as.")

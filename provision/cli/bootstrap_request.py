@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from provision.cli.options import Shared
+from provision.cli.settings import Shared
 from provision.model import names
 from provision.model.place import FLAGS
 from provision.model.problems import BadInput

@@ -9,8 +9,8 @@ import click
 from provision.cli.code_only_run import run_code_only
 from provision.cli.connect import Connecting
 from provision.cli.next_steps import show_steps
-from provision.cli.options import Shared
 from provision.cli.report import Report
+from provision.cli.settings import Shared
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_outcome import closing_steps, show_outcome, wiring_steps
 from provision.cli.show_plan import change_document, show_plan

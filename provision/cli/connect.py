@@ -3,12 +3,12 @@
 import os
 from typing import TYPE_CHECKING
 
-from provision.cli.options import Where
 from provision.cli.report import Report
+from provision.cli.settings import Where
 from provision.cli.terminal import Styled
 from provision.model import ids
 from provision.model.ids import ResourceId
-from provision.reconcile.parallel import in_background
+from provision.model.parallel import in_background
 
 if TYPE_CHECKING:
     from provision.reconcile.site import Site

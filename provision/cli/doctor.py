@@ -15,7 +15,7 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLE, short_help="Name the broken link between a pod and its key.")
+@click.command(epilog=EXAMPLE)
 @options.cluster_options()
 @click.argument("workload", metavar="[NS/NAME]", required=False)
 @click.option("--vault", metavar="NAME|ID", help="What the account should decrypt with. Default: the grants found.")
@@ -41,10 +41,11 @@ def doctor(
     """Check one ServiceAccount, or the whole cluster, link by link from the pod to the key. NS/KIND/NAME starts from a
     pod or a Deployment instead. Changes nothing."""
     from provision.cli.report import Report
+    from provision.cli.settings import Where
     from provision.model import names
     from provision.model.spec_reader import SpecReader
 
-    where = options.Where(subscription=subscriptions[0] if subscriptions else None, **rest)
+    where = Where(subscription=subscriptions[0] if subscriptions else None, **rest)
     with Report("doctor", as_json=as_json, verbose=verbose) as report:
         read = SpecReader()
         read.name(names.CLUSTER, where.cluster)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from provision.cli.connect import Connecting
-from provision.cli.options import Where
 from provision.cli.report import Report
+from provision.cli.settings import Where
 from provision.cli.show_findings import show_findings
 from provision.doctor.claims import prove_chains
 from provision.doctor.examine import examine, without_strays

@@ -13,12 +13,7 @@ Examples:
 """
 
 
-@click.command(
-    "import",
-    cls=options.PassesArgumentsOn,
-    epilog=EXAMPLE,
-    short_help="Write Terraform for every workload identity that a cluster uses.",
-)
+@click.command("import", cls=options.PassesArgumentsOn, epilog=EXAMPLE)
 @options.cluster_options()
 @click.option("--namespace", "namespaces", multiple=True, metavar="NS", help="Only this namespace. Repeatable.")
 @click.option(
@@ -51,10 +46,11 @@ def import_(
     """Find the identities that a cluster's ServiceAccounts use, with their credentials, grants, vaults and keys, and
     write Terraform whose first plan is imports only. Changes nothing in Azure or the cluster."""
     from provision.cli.report import Report
+    from provision.cli.settings import Shared
     from provision.model import names
     from provision.model.spec_reader import SpecReader
 
-    shared = options.Shared(subscription=subscriptions[0] if subscriptions else None, **rest)
+    shared = Shared(subscription=subscriptions[0] if subscriptions else None, **rest)
     with Report("import", as_json=as_json, verbose=verbose) as report:
         read = SpecReader()
         read.name(names.CLUSTER, shared.cluster)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from provision.cli.connect import Connecting
 from provision.cli.next_steps import NextStep, show_step
-from provision.cli.options import Shared
 from provision.cli.report import Report
+from provision.cli.settings import Shared
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_workloads import show_workloads
 from provision.cli.terminal import count

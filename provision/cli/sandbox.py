@@ -1,14 +1,10 @@
 """`provision sandbox`."""
 
 import os
-import signal
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 
 import click
-
-from provision.cli.terminal import Screen, Styled
 
 EXAMPLE = """\b
 Examples:
@@ -17,11 +13,7 @@ Examples:
 """
 
 
-@click.command(
-    epilog=EXAMPLE,
-    context_settings={"allow_interspersed_args": False},
-    short_help="Run a command, or a shell, against a local stand-in for Azure.",
-)
+@click.command(epilog=EXAMPLE, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--estate",
     default="empty",
@@ -33,6 +25,7 @@ Examples:
 def sandbox(estate: str, command: tuple[str, ...]) -> None:
     """Start a local Azure and cluster, and run COMMAND or a shell signed in to it. Your own Azure and Kubernetes
     settings are hidden from it, and all that it made there is gone when it ends. Exits as COMMAND does."""
+    from provision.cli.terminal import Screen, Styled
     from provision.sandbox import ESTATES, Sandbox
 
     if estate not in ESTATES:
@@ -52,6 +45,9 @@ def sandbox(estate: str, command: tuple[str, ...]) -> None:
 
 
 def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    import signal
+    import subprocess
+
     try:
         child = subprocess.Popen(command, env=environment)
     except OSError as error:

@@ -13,9 +13,7 @@ Examples:
 """
 
 
-@click.command(
-    cls=options.PassesArgumentsOn, epilog=EXAMPLE, short_help="Run a real plan and check that it holds imports only."
-)
+@click.command(cls=options.PassesArgumentsOn, epilog=EXAMPLE)
 @click.argument("folder", metavar="[DIR]", required=False, type=options.PATH)
 @click.option("--engine", metavar="PROGRAM", help="terraform, tofu or a path. Default: by version file or lock file.")
 @click.option(

@@ -12,9 +12,9 @@ from provision.model import access
 from provision.model.access import Answer, may
 from provision.model.estate import Estate
 from provision.model.objects import TENANT_ID_ANNOTATION, TOKEN_EXCHANGE_AUDIENCE, Absent
+from provision.model.parallel import each
 from provision.model.problems import Failure
 from provision.model.spec import Target
-from provision.reconcile.parallel import each
 from provision.reconcile.site import Site
 from provision.reconcile.waiting import NotYet, Waiter
 

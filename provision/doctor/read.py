@@ -13,12 +13,12 @@ from provision.model import names
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Account, Identity, Unreadable, Vault
+from provision.model.parallel import each, together
 from provision.model.problems import Failure, Problem, near_names
 from provision.model.refusal import Refusal
 from provision.reconcile.discovery.links import Search, trusted_account
 from provision.reconcile.discovery.read import read_credentials, read_grants, read_lists
 from provision.reconcile.explain import explain
-from provision.reconcile.parallel import each, together
 from provision.reconcile.resolve import vault_named
 from provision.reconcile.site import Site
 from provision.reconcile.survey import Survey

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 
+from provision.model.parallel import WORKERS
 from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 from provision.reconcile.explain import explain
-from provision.reconcile.parallel import WORKERS
 from provision.reconcile.plan import Change
 from provision.reconcile.steps import AssignRole, RecoverKey, Step, lane_of
 from provision.reconcile.writer import Overtaken, Writer

@@ -11,14 +11,14 @@ from provision.model.access import Answer, may
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Key, Principal, Vault
+from provision.model.parallel import each, in_background
 from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 from provision.model.spec import Spec, Target
 from provision.reconcile.apply import Journal, apply
 from provision.reconcile.explain import explain
-from provision.reconcile.observe import observe, observe_rights
-from provision.reconcile.parallel import each, in_background
+from provision.reconcile.observe import observe, observe_account, observe_rights
 from provision.reconcile.plan import Action, Change, Plan, make_plan
 from provision.reconcile.resolve import resolve
 from provision.reconcile.site import Site
@@ -66,6 +66,7 @@ class Bootstrap:
         """Looks up the spec's names and plans. Changes nothing."""
         survey = Survey(self._site)
         pods = in_background(partial(self._read_pods, Survey(self._site)))
+        in_background(partial(each, partial(observe_account, survey), (w.account for w in self._spec.workloads)))
         resolved = each(partial(resolve, survey), self._spec.workloads)
         reading = self._plan(survey, tuple(target for target, _ in resolved))
         reading = replace(reading, estate=replace(reading.estate, pods=pods.result().pods))

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from provision.model.objects import Unreadable
+from provision.model.parallel import each
 from provision.model.pods import Pod
 from provision.model.presets import FLUX, Consumer, Preset
 from provision.model.problems import Failure, Problem
 from provision.model.spec import Spec, Workload
-from provision.reconcile.parallel import each
 from provision.reconcile.site import Site
 
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from provision.azure.connection import listed
 from provision.model.estate import ClusterRight
-from provision.model.ids import ResourceId, is_guid
-from provision.model.objects import Absent, Account, Identity, Key, Vault
+from provision.model.ids import AccountName, ResourceId, is_guid
+from provision.model.objects import Absent, Account, Identity, Key, Unreadable, Vault
+from provision.model.parallel import each, together
 from provision.model.spec import Spec, Target
-from provision.reconcile.parallel import each, together
 from provision.reconcile.resolve import visible_identities
 from provision.reconcile.steps import Need
 from provision.reconcile.survey import Survey
@@ -38,7 +38,7 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
     together(
         partial(survey.identity, target.identity),
         partial(survey.credentials, target.identity),
-        partial(_observe_account, survey, target),
+        partial(_observe_wiring, survey, target),
         lambda: scopes.extend(_observe_vault(survey, target)),
         *(partial(survey.assignments, grant.scope) for grant in target.roles),
     )
@@ -54,11 +54,16 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
     each(lambda guid: survey.role(roles[guid], guid), roles)
 
 
-def _observe_account(survey: Survey, target: Target) -> None:
-    account = survey.account(target.workload.account)
+def observe_account(survey: Survey, name: AccountName) -> Account | Absent | Unreadable | None:
+    account = survey.account(name)
     if isinstance(account, Absent):
-        survey.namespace(target.workload.account.namespace)
-    elif isinstance(account, Account) and account.client_id:
+        survey.namespace(name.namespace)
+    return account
+
+
+def _observe_wiring(survey: Survey, target: Target) -> None:
+    account = observe_account(survey, target.workload.account)
+    if isinstance(account, Account) and account.client_id:
         identity = survey.identity(target.identity)
         if not isinstance(identity, Identity) or identity.client_id.lower() != account.client_id.lower():
             visible_identities(survey)  # to name the one that the account is wired to

@@ -1,10 +1,13 @@
 """Looks up the names of a workload: which identity, which vault and which roles does it mean?"""
 
+from functools import partial
+
 from provision.azure.connection import listed
 from provision.model import ids
 from provision.model.ids import AccountName, ResourceId, is_guid
 from provision.model.names import default_identity_name
-from provision.model.objects import Account, Identity, RoleDefinition, SoftDeleted, Unreadable, Vault
+from provision.model.objects import Absent, Account, Identity, RoleDefinition, SoftDeleted, Unreadable, Vault
+from provision.model.parallel import together
 from provision.model.problems import Failure, Problem, near_names
 from provision.model.spec import RoleGrant, RoleRequest, Target, Workload
 from provision.reconcile.explain import unreadable
@@ -68,6 +71,8 @@ def _identity_in_use(survey: Survey, name: AccountName, default: ResourceId) -> 
 def vault_named(survey: Survey, name: str) -> ResourceId:
     home = survey.site.cluster.id.group_id
     beside_cluster = home.resource(ids.VAULT, name)
+    if isinstance(survey.live_vault(beside_cluster), Absent):
+        together(partial(survey.vault, beside_cluster), partial(survey.vaults_in, home.parent))
     seen = survey.vault(beside_cluster)
     if isinstance(seen, Vault | SoftDeleted):
         return seen.id

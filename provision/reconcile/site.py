@@ -11,10 +11,10 @@ from provision.azure.services import Azure
 from provision.model import commands
 from provision.model.ids import ResourceId
 from provision.model.objects import AKS_SERVER_ID, Absent, ApiServer, Caller, Cluster, Unreadable
+from provision.model.parallel import in_background
 from provision.model.problems import Failure, Problem, near_names
 from provision.model.refusal import Refusal
 from provision.reconcile.explain import explain, unreadable
-from provision.reconcile.parallel import in_background
 
 if TYPE_CHECKING:
     from provision.kube.client import Kube

@@ -20,8 +20,8 @@ from provision.model.objects import (
     Unreadable,
     Vault,
 )
+from provision.model.parallel import each, together
 from provision.model.pods import POD_KINDS
-from provision.reconcile.parallel import each, together
 from provision.reconcile.site import Site
 
 T = TypeVar("T")
@@ -122,6 +122,10 @@ class Survey:
     def vault(self, vault: ResourceId) -> SeenVault:
         return self._once("vaults", vault, lambda: self._look_for_vault(vault))
 
+    def live_vault(self, vault: ResourceId) -> Vault | Absent | Unreadable:
+        """Without a look at what else may hold its name."""
+        return self._once("live vaults", vault, lambda: self._azure.vaults.get(vault))
+
     def vaults_in(self, scope: ResourceId) -> tuple[Vault, ...] | Absent | Unreadable:
         return self._once("vault lists", scope, lambda: self._azure.vaults.within(scope))
 
@@ -159,7 +163,7 @@ class Survey:
 
     def _look_for_vault(self, vault: ResourceId) -> SeenVault:
         vaults = self._azure.vaults
-        seen = vaults.get(vault)
+        seen = self.live_vault(vault)
         if seen != Absent():
             return seen
         subscription = ResourceId.of_subscription(vault.subscription)

@@ -2,12 +2,14 @@
 
 import os
 import pty
+import re
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from provision.cli.program import program
 from tests.shell import SOPS, SUBJECT
 
 
@@ -35,6 +37,14 @@ def test_help_loads_no_sdk(shell):
         assert "click" in loaded
         assert not loaded & {"azure", "kubernetes", "rich", "requests", "cryptography", "tree_sitter"}
         assert "Example" in result.stdout
+
+
+def test_the_overview_lists_every_command_and_loads_nothing(shell):
+    result = shell.run(sys.executable, "-X", "importtime", "-m", "provision", "--help")
+
+    assert " click" not in result.stderr
+    assert re.findall(r"^  (\w+)  ", result.stdout, re.MULTILINE) == list(program.commands)
+    assert result.stdout.strip() in shell.run(sys.executable, "-m", "provision", status=2).stderr
 
 
 def test_a_wrong_call_still_gives_one_json_document(shell):

@@ -9,11 +9,11 @@ from provision.model import ids
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Identity, Unreadable, Vault
+from provision.model.parallel import each, together
 from provision.model.problems import Failure, Problem
 from provision.reconcile.discovery.links import Search, find_links
 from provision.reconcile.discovery.reach import find_reach
 from provision.reconcile.explain import cluster_switches, unreadable
-from provision.reconcile.parallel import each, together
 from provision.reconcile.survey import Survey
 
 T = TypeVar("T")

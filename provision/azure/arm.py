@@ -1,0 +1,52 @@
+"""ARM's JSON, through azure-core's pipeline.
+
+The SDKs for clusters, vaults and roles take longer to load than a run takes, and the newer ones set their model classes
+up on first use without a lock, so that a second thread can read a half-made one.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from azure.core.rest import HttpRequest
+
+from provision.azure.connection import SEND_ONCE, Connection, Json, json_of
+from provision.model.ids import ResourceId
+
+
+class Arm:
+    """For one API version. Its calls raise the SDK's exceptions."""
+
+    def __init__(self, connection: Connection, api_version: str) -> None:
+        self._connection = connection
+        self._api_version = api_version
+
+    def get(self, resource: ResourceId) -> Json:
+        return self._send(HttpRequest("GET", self._url(resource), params=self._query()))
+
+    def list_of(self, scope: ResourceId, collection: str, only: str | None = None) -> Iterator[Json]:
+        """`only` is an OData filter. Nothing is sent before the first item is asked for."""
+        query = self._query() | ({"$filter": quote(only)} if only else {})
+        page = self._send(HttpRequest("GET", self._url(scope, collection), params=query))
+        yield from page.get("value") or ()
+        while page.get("nextLink"):
+            page = self._send(HttpRequest("GET", page["nextLink"]))
+            yield from page.get("value") or ()
+
+    def ask(self, scope: ResourceId, action: str, question: Json | None = None, **query: str) -> Json:
+        """A POST that changes nothing, and so is repeated like a read."""
+        request = HttpRequest("POST", self._url(scope, action), params=self._query() | query, json=question)
+        return self._send(request, retry_on_methods=["POST"])
+
+    def put(self, resource: ResourceId, body: Mapping[str, Any]) -> Json:
+        return self._send(HttpRequest("PUT", self._url(resource), params=self._query(), json=body), **SEND_ONCE)
+
+    def _url(self, resource: ResourceId, rest: str = "") -> str:
+        path = "/".join(filter(None, (*(quote(segment, safe="()") for segment in resource.segments), rest)))
+        return f"https://{self._connection.sign_in.cloud.arm_host}/{path}"
+
+    def _query(self) -> dict[str, str]:
+        return {"api-version": self._api_version}
+
+    def _send(self, request: HttpRequest, **options: Any) -> Json:
+        return json_of(self._connection.pipeline.run(request, **options).http_response)

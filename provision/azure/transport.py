@@ -1,6 +1,7 @@
 """The one connection pool, for Entra, ARM and the vaults."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from azure.core.pipeline.transport import RequestsTransport
@@ -20,6 +21,17 @@ def new_transport(answer_timeout: float) -> RequestsTransport:
 
 
 class _Session(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self._settings: dict[object, Any] = {}
+
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        """Once for each host: searching the environment for proxies took a fifth of each request's work."""
+        key = (urlsplit(url).netloc, stream, verify, cert)
+        if key not in self._settings:
+            self._settings[key] = super().merge_environment_settings(url, proxies, stream, verify, cert)
+        return dict(self._settings[key])
+
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         with logged_request(request.method or "", request.url or "") as answered:
             response = super().send(request, **options)

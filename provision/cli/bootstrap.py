@@ -50,14 +50,12 @@ Examples:
 @options.connection_options
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @options.report_options
-def bootstrap(
-    file: Path | None, check: bool, no_prove: bool, yes: bool, as_json: bool, verbose: bool, **flags: Any
-) -> None:
+def bootstrap(file: Path | None, no_prove: bool, yes: bool, as_json: bool, verbose: bool, **flags: Any) -> None:
     """Create what is missing of the chain from a ServiceAccount to its SOPS key, adopt what exists, and write
     Terraform whose first plan is imports only. Shows its plan and asks first. Never deletes anything."""
     from provision.cli.report import Report
 
-    if check and not flags["dry_run"]:
+    if flags["check"] and not flags["dry_run"]:
         raise click.UsageError("--check goes with --dry-run.")
     with Report("bootstrap", as_json=as_json, verbose=verbose) as report:
         from provision.cli.bootstrap_request import read_request
@@ -68,4 +66,4 @@ def bootstrap(
 
         from provision.cli.bootstrap_run import BootstrapRun
 
-        BootstrapRun(report, shared, spec, yes=yes, check=check, prove=not no_prove).run(connecting)
+        BootstrapRun(report, shared, spec, yes=yes, prove=not no_prove).run(connecting)

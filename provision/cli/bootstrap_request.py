@@ -34,7 +34,9 @@ def read_request(file: Path | None, flags: Mapping[str, Any]) -> tuple[Spec, Sha
             read.reject(FLAGS.spell(name), cause, "Leave one of them out.")
     read.finish()
 
-    switches = {name: settings[name] for name in ("rebind", "recover", "defer_grants", "code_only", "account_owner")}
+    switches = {
+        name: settings[name] for name in ("rebind", "recover", "defer_grants", "code_only", "check", "account_owner")
+    }
     sops_config = settings["sops_config"] and settings["sops_config"].expanduser()
     spec = Spec(
         settings["cluster"],
@@ -67,7 +69,7 @@ def _from_flags(read: SpecReader, flags: Mapping[str, Any]) -> Workload:
 
 
 def _from_file(read: SpecReader, path: Path, flags: Mapping[str, Any]) -> tuple[tuple[Workload, ...], dict[str, Any]]:
-    from provision.model.spec_file import read_spec_file
+    from provision.model.spec_file.read import read_spec_file
 
     for name in (name for name in WORKLOAD.keys if flags[name] not in (None, False, ())):
         cause = f"It is about one workload, and {path} lists them."

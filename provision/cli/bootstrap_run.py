@@ -38,12 +38,11 @@ from provision.terraform.existing.sources import Sources
 
 
 class BootstrapRun:
-    def __init__(self, report: Report, shared: Shared, spec: Spec, *, yes: bool, check: bool, prove: bool) -> None:
+    def __init__(self, report: Report, shared: Shared, spec: Spec, *, yes: bool, prove: bool) -> None:
         self._report = report
         self._shared = shared
         self._spec = spec
         self._yes = yes
-        self._check = check
         self._prove = prove
         self._destination = shared.destination(report.activity)
         self._sops_edit: ConfigEdit | None = None
@@ -68,7 +67,7 @@ class BootstrapRun:
             report.screen.heading("Dry run: nothing was changed.")
         else:
             self._finish(site, bootstrap.journal.done, self._carry_out(bootstrap, reading))
-        if self._check:
+        if self._spec.check:
             self._report_drift(reading.plan)
 
     def _carry_out(self, bootstrap: Bootstrap, reading: Reading) -> Outcome:

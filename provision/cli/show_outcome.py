@@ -40,7 +40,7 @@ def closing_steps(spec: Spec, outcome: Outcome) -> Iterator[NextStep]:
     if any(target.key for target in outcome.finished) and not others:
         text = (
             "Whoever else plans this Terraform, such as CI, must read the key: "
-            "run this again with --operator OBJECT_ID."
+            "run this again with --operator OBJECT_ID, which lets it decrypt too."
         )
         yield NextStep("ci-access", text)
     if len(outcome.estate.cloud.audiences) > 1:

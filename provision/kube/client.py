@@ -176,7 +176,8 @@ class Kube:
         except ValueError as error:
             raise Refusal("the cluster", response.status, response.reason, "The reply is not JSON.") from error
         if response.status >= 300:
-            pause = (document.get("details") or {}).get("retryAfterSeconds") or 0
+            seconds = response.getheader("Retry-After", "")
+            pause = int(seconds) if seconds.isdigit() else 0
             raise Refusal(
                 "the cluster", response.status, document.get("reason", ""), document.get("message", ""), pause
             )

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORKERS = 16
+WORKERS = 32
 
 
 def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -53,8 +53,14 @@ class Spec:
     recover: bool = False
     defer_grants: bool = False
     code_only: bool = False
+    # Only asks whether anything would change, and not whether the caller could change it.
+    check: bool = False
     account_owner: str | None = None
     sops_config: Path | None = None
+
+    @property
+    def needs_rights(self) -> bool:
+        return not (self.code_only or self.check)
 
 
 @dataclass(frozen=True)

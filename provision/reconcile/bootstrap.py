@@ -106,7 +106,7 @@ class Bootstrap:
         estate = survey.estate()
         plan = make_plan(self._spec, targets, estate)
         needs = [right_for(change.step) for change in plan.changes if change.step]
-        if needs and not self._spec.code_only:
+        if needs and self._spec.needs_rights:
             observe_rights(survey, needs)
             estate = survey.estate()
             plan = make_plan(self._spec, targets, estate)

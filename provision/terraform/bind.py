@@ -11,7 +11,7 @@ from provision.model.selection import LeftOut
 from provision.terraform.claims import Claims, Offer
 from provision.terraform.dialects import Dialect
 from provision.terraform.hcl import Attribute, Block, Commented, Expression, Item, Template, import_block, render_file
-from provision.terraform.labels import Names
+from provision.terraform.labels import Names, slug
 from provision.terraform.providers import Providers
 from provision.terraform.resource import CREDENTIAL, KEY, Issuer, Reference, Resource
 from provision.terraform.root import MARK, RootModule
@@ -80,7 +80,7 @@ def _address_new(
     resources: Sequence[Resource], root: RootModule, dialect: Dialect, claims: Claims, binding: Binding
 ) -> dict[Resource, str]:
     """Files in `binding` what is declared already or may not be written, and gives the rest their addresses."""
-    labels = Names([*root.declarations, *root.imports])
+    labels = Names([*root.declarations, *root.imports, *root.removed])
     addresses: dict[Resource, str] = {}
     # The vaults whose keys are not this root's to declare. One that the root looks up stays so without the flag.
     others_vaults = {vault for vault, offer in claims.offers.items() if offer.address.startswith("data.")}
@@ -104,6 +104,8 @@ def _address_new(
             and resource.id.parent in others_vaults
         ):
             obstacle = LeftOut(resource.kind, resource.name, "its vault is only referenced")
+        elif not claim and resource.exists and f"{resource.type}.{slug(resource.label)}" in root.removed:
+            obstacle = LeftOut(resource.kind, resource.name, "a `removed` block lets go of it")
         if not isinstance(obstacle, LeftOut) and withheld.intersection(resource.depends_on):
             obstacle = Problem("withheld", resource.subject, "Withheld from Terraform along with what it refers to.")
         elif not (claim or obstacle) and (

@@ -8,6 +8,7 @@ from itertools import groupby
 
 _INDENT = "  "
 _LINE_WIDTH = 100
+_NEEDS_NO_ESCAPE = re.compile(r"[A-Za-z0-9 ./:_-]*")
 _BARE_KEY = re.compile(r"(?!(for|null|true|false)$)[A-Za-z_][A-Za-z0-9_-]*")
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -189,6 +190,8 @@ def _stands_alone(character: str) -> bool:
 
 
 def _escape(text: str) -> str:
+    if _NEEDS_NO_ESCAPE.fullmatch(text):
+        return text
     text = "".join(_ESCAPES.get(c) or (c if c.isprintable() else _code_point(c)) for c in text)
     # Doubling the sign escapes it, but HCL misreads a doubled sign that follows another.
     text = re.sub(r"([$%]+)(?=[$%]\{)", lambda match: "".join(map(_code_point, match[1])), text)

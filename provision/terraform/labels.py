@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 
@@ -15,6 +15,7 @@ def slug(name: str) -> str:
 class Names:
     def __init__(self, in_use: Iterable[str]) -> None:
         self._in_use = set(in_use)
+        self._numbers: dict[tuple[str, str], Iterator[int]] = {}
 
     def label(self, name: str, prefix: str = "") -> str:
         """The result starts with `prefix`, which keeps apart what Terraform keeps apart."""
@@ -25,7 +26,9 @@ class Names:
         return self._claim(slug(name).replace("_", "-"), "-", ".tf")
 
     def _claim(self, stem: str, joint: str, ending: str) -> str:
-        candidates = (f"{stem}{joint}{number}{ending}" if number > 1 else stem + ending for number in count(1))
+        # It goes on from the last number: a thousand credentials may all be called `app`.
+        numbers = self._numbers.setdefault((stem, ending), count(1))
+        candidates = (f"{stem}{joint}{number}{ending}" if number > 1 else stem + ending for number in numbers)
         name = next(candidate for candidate in candidates if candidate not in self._in_use)
         self._in_use.add(name)
         return name

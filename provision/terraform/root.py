@@ -56,6 +56,12 @@ class RootModule:
         targets = ((block.get("to"), block) for block in self.of_type("import"))
         return {target.text: block for target, block in targets if isinstance(target, Expression)}
 
+    @cached_property
+    def removed(self) -> set[str]:
+        """The addresses that it lets go of. Declaring one again fails every plan."""
+        sources = (block.get("from") for block in self.of_type("removed"))
+        return {source.text for source in sources if isinstance(source, Expression)}
+
     def imports_seen_by(self, engine: str | None) -> list[str]:
         """Terraform skips .tofu files, and OpenTofu the .tf files that they shadow."""
 

@@ -85,7 +85,7 @@ def test_a_fault_that_lasts_ends_the_run_after_a_few_tries(empty, shell, method,
 
     result = shell.bootstrap(*SOPS, status=1)
 
-    assert result.codes == ["unreachable"]
+    assert set(result.codes) == {"unreachable"}
     assert 3 <= sum(request.status == 503 for request in empty.requests) <= 10
     assert ("Done so far" if method == "PUT" else "No change to Azure") in result.stderr
 
@@ -94,7 +94,14 @@ def test_tokens_that_expire_in_the_middle_of_a_run_are_renewed(empty, shell):
     empty.after_write = lambda request: empty.expire_tokens() if "/vaults/" in request.path else None
 
     assert_complete(empty, shell.bootstrap(*SOPS))
-    assert {"arm", "vault", "cluster"} <= {request.service for request in empty.requests if request.status == 401}
+    assert {"arm", "vault"} <= {request.service for request in empty.requests if request.status == 401}
+
+    empty.after_write = lambda request: empty.expire_tokens() if request.path.endswith("/namespaces") else None
+    empty.add_credential(
+        empty.identity("argocd"), "web", empty.cluster("civic-aks").issuer, "system:serviceaccount:a:b"
+    )
+    shell.bootstrap(*CLUSTER, "--service-account", "a/b", "--identity", "argocd")
+    assert [request for request in empty.requests if (request.service, request.status) == ("cluster", 401)]
 
 
 def test_a_vault_name_that_does_not_resolve_yet_is_waited_for(empty, shell):

@@ -105,7 +105,8 @@ def test_each_wait_says_what_it_is_for(empty, shell):
 
 
 @pytest.mark.parametrize(
-    ("delay", "codes"), [("vault_creation_delay", ["timeout"]), ("propagation_delay", ["timeout", "withheld", "proof-failed"])]
+    ("delay", "codes"),
+    [("vault_creation_delay", ["timeout"]), ("propagation_delay", ["timeout", "withheld", "proof-failed"])],
 )
 def test_a_wait_ends_at_the_timeout(empty, shell, delay, codes):
     setattr(empty, delay, 600)

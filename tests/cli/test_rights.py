@@ -84,6 +84,7 @@ def test_a_reader_may_write_code_but_fails_a_dry_run_with_changes(empty, holder)
     shell = holder("Reader", verbs=["get"])
 
     assert set(shell.bootstrap(*SOPS, "--dry-run", status=1).codes) == {"not-allowed"}
+    assert shell.bootstrap(*SOPS, "--dry-run", "--check", status=1).codes == ["drift"]
     assert shell.bootstrap(*SOPS, "--code-only").json["files"]
     assert empty.writes == []
 

@@ -198,3 +198,19 @@ def test_narrowed_imports_still_plan(cluster, shell):
     ]
     assert "external-dns" not in "".join(shell.files().values())
     shell.assert_imports_only(4 + 4)
+
+
+def test_what_a_removed_block_lets_go_of_is_not_declared_again(cluster, shell):
+    (shell.folder / "terraform").mkdir()
+    block = (
+        "removed "
+        "{\n  from = azurerm_key_vault_key.civic_argocd_sops_key\n\n  lifecycle {\n    destroy = false\n  }\n}\n"
+    )
+    (shell.folder / "terraform/removed.tf").write_text(block)
+
+    result = shell.import_(*CLUSTER, "--namespace", "argocd")
+
+    assert {"kind": "key", "name": "civic-argocd/sops-key", "reason": "a `removed` block lets go of it"} in result.json[
+        "left_out"
+    ]
+    shell.assert_imports_only(4)

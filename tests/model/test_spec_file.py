@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 from provision.model.ids import AccountName, ResourceId
 from provision.model.presets import FLUX
 from provision.model.spec import RoleRequest, Workload
-from provision.model.spec_file import SpecFile, read_spec_file
 from provision.model.spec_file.document import MAX_BYTES
+from provision.model.spec_file.read import SpecFile, read_spec_file
 from provision.model.spec_file.scalars import MAX_TEXT
 from provision.model.spec_file.schema import schema_text
 from provision.model.spec_reader import SpecReader

@@ -7,8 +7,8 @@ import pytest
 from provision.model.place import FLAGS
 from provision.model.problems import BadInput
 from provision.model.spec_checks import check_operators, check_sops
-from provision.model.spec_file import read_spec_file
 from provision.model.spec_file.document import MAX_BYTES
+from provision.model.spec_file.read import read_spec_file
 from provision.model.spec_reader import SpecReader
 
 HEAD = "cluster: {name: civic-aks, resource_group: civic}\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from provision.model.problems import BadInput
-from provision.model.spec_file import read_spec_file
+from provision.model.spec_file.read import read_spec_file
 from provision.model.spec_reader import SpecReader
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "docs" / "examples").glob("*.yaml"))

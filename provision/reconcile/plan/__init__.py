@@ -34,6 +34,6 @@ def make_plan(spec: Spec, targets: Sequence[Target], estate: Estate) -> Plan:
             plan_credential(draft)
         plan_account(draft)
     warn_of_shared_policies(draft, targets)
-    if not spec.code_only:
+    if spec.needs_rights:
         check_rights(draft)
     return draft.finish()

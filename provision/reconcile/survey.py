@@ -176,7 +176,11 @@ class Survey:
             return NameTaken() if self._once("taken names", vault, lambda: vaults.is_name_taken(vault)) else None
 
         together(deleted, taken)
-        return deleted() or taken() or seen
+        if deleted() or not taken():
+            return deleted() or seen
+        # Another run may have made it a moment ago.
+        again = vaults.get(vault)
+        return again if isinstance(again, Vault) else NameTaken()
 
     def _refused(self, table: str) -> frozenset[Any]:
         return frozenset(key for key, seen in self._tables[table].items() if isinstance(seen, Unreadable))

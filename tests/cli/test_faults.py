@@ -96,12 +96,16 @@ def test_tokens_that_expire_in_the_middle_of_a_run_are_renewed(empty, shell):
     assert_complete(empty, shell.bootstrap(*SOPS))
     assert {"arm", "vault"} <= {request.service for request in empty.requests if request.status == 401}
 
-    empty.after_write = lambda request: empty.expire_tokens() if request.path.endswith("/namespaces") else None
-    empty.add_credential(
-        empty.identity("argocd"), "web", empty.cluster("civic-aks").issuer, "system:serviceaccount:a:b"
-    )
-    shell.bootstrap(*CLUSTER, "--service-account", "a/b", "--identity", "argocd")
-    assert [request for request in empty.requests if (request.service, request.status) == ("cluster", 401)]
+
+def test_a_token_that_the_cluster_refuses_is_renewed(founding, shell):
+    founding.fail("POST", "/serviceaccounts$", 401)
+
+    shell.bootstrap(*SOPS, "--no-prove")
+
+    refused, created = (request.started for request in founding.writes if request.path.endswith("/serviceaccounts"))
+    assert [
+        request for request in founding.requests if request.service == "entra" and refused < request.started < created
+    ]
 
 
 def test_a_vault_name_that_does_not_resolve_yet_is_waited_for(empty, shell):

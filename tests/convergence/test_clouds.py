@@ -37,10 +37,11 @@ def test_a_pipeline_with_oidc_and_a_laptop_in_us_government(azure, tmp_path):
     azure.reset("usgovernment")
     ESTATES["empty"].build(azure)
     shell = Shell(tmp_path, azure.environment())
-    shell.run("az", "cloud", "set", "--name", "AzureUSGovernment")
     unset = ("AZURE_AUTHORITY", "AZURE_CLOUD", "ARM_ENVIRONMENT")
+    laptop = shell.using(without=unset)
+    laptop.run("az", "cloud", "set", "--name", "AzureUSGovernment")
 
-    shell.az_login().using(without=unset).bootstrap(*SOPS)
+    laptop.az_login().bootstrap(*SOPS)
 
     token = azure.oidc_token_for(azure.owner)
     shell.using(

@@ -88,7 +88,9 @@ class World:
         template = lambda: self.azure.kube.request("GET", path_of("Deployment", "apps", self.name))["spec"]["template"]  # noqa: E731
         before = template()
         for words in map(shlex.split, fix.split(" && ")):
-            self.shell.run(*words, *["--yes"] * (words[0] == "provision"))
+            self.shell.run(
+                *words, *["--yes"] * (words[0] == "provision" or words[2:4] == ["federated-credential", "delete"])
+            )
         if template() != before:
             self.roll_out()
 

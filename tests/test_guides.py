@@ -25,7 +25,7 @@ def follow(shell, guide, after_yaml=lambda: None):
             after_yaml()
             continue
         for words in map(shlex.split, block.replace("\\\n", "").splitlines()):
-            printed.append(shell.run(*words, *["--yes"] * (words[1] == "bootstrap")).stdout)
+            printed.append(shell.run(*words, *{"bootstrap": ["--yes"], "-chdir=terraform": ["-auto-approve"]}.get(words[1], [])).stdout)
     return "".join(printed)
 
 
@@ -91,3 +91,10 @@ def test_flux(empty, shell):
     assert CLIENT_ID in built["ServiceAccount"]["metadata"]["annotations"]
     assert built["Kustomization"]["spec"] == {"decryption": {"provider": "sops"}}
     assert_decrypts_as(empty, shell, *names[:2])
+
+
+def test_an_existing_cluster(cluster, shell):
+    printed = follow(shell, "existing-cluster.md")
+
+    assert re.findall(r"^(Imports only|No changes)\.", printed, re.MULTILINE) == ["Imports only", "No changes"]
+    assert cluster.writes == []

@@ -1,0 +1,36 @@
+"""The manual keeps step with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from scripts.write_docs import pages
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "terraform/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def test_the_generated_pages_are_up_to_date():
+    assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "run scripts/write_docs.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        assert anchor in ("", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings))
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in readme] == []
+
+
+def test_every_problem_code_is_listed():
+    source = "".join(path.read_text() for path in (ROOT / "provision").rglob("*.py"))
+    listed = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "sops-config.md"))
+
+    assert {code for code in re.findall(r'Problem\(\s*"([a-z-]+)"', source) if f"`{code}`" not in listed} == set()

@@ -7,9 +7,9 @@ from pathlib import Path
 from provision.cli.next_steps import NextStep
 from provision.cli.report import Report
 from provision.cli.terminal import Styled, count
-from provision.gitops.sops import ConfigEdit, KeyUrl, Wanted, plan_edit, write_edit
+from provision.gitops.sops import CONFIG_NAME, SECRET_FIELDS, ConfigEdit, KeyUrl, Wanted, plan_edit, write_edit
 from provision.handover.files import check_writable
-from provision.model.commands import command
+from provision.model import commands
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import SoftDeleted
@@ -103,21 +103,16 @@ def sops_steps(estate: Estate, targets: Sequence[Target], edit: ConfigEdit | Non
     if edit is None:
         text = "Encrypt with the key, or have it put into .sops.yaml with --sops-config."
         # Even with --azure-kv, sops fails if it finds a configuration with no rule for the file.
-        found = any((folder / ".sops.yaml").is_file() for folder in (Path.cwd(), *Path.cwd().parents))
-        sops = ("sops", "--config", "/dev/null") if found else ("sops",)
-        only_data = ("--encrypted-regex", "^(data|stringData)$")
+        found = any((folder / CONFIG_NAME).is_file() for folder in (Path.cwd(), *Path.cwd().parents))
+        config = Path("/dev/null") if found else None
         for key in filter(None, (estate.key(target.key) for target in targets if target.key)):
-            yield NextStep("sops", text, (command(*sops, "encrypt", "--azure-kv", key.url, *only_data, "secret.yaml"),))
+            flags = ("--azure-kv", key.url, "--encrypted-regex", SECRET_FIELDS)
+            yield NextStep("sops", text, (commands.sops(config, "encrypt", *flags, file=Path("secret.yaml")),))
         return
-    config = () if edit.path == Path(".sops.yaml") else ("--config", edit.path)
     for path in edit.stale_files:
         text = "Move the files that lack the key, or name an old version of it. Keep old versions enabled until then."
-        yield NextStep("updatekeys", text, (command("sops", *config, "updatekeys", "--yes", _not_a_flag(path)),))
+        yield NextStep("updatekeys", text, (commands.update_keys(edit.path, path),))
     if edit.changed:
-        encrypt = (command("sops", *config, "encrypt", "--in-place", _not_a_flag(path)) for path in edit.example_files)
+        encrypt = (commands.sops(edit.path, "encrypt", "--in-place", file=path) for path in edit.example_files)
         how = " A Secret that its rule matches is encrypted like this:" if edit.example_files else ""
         yield NextStep("sops", f"Commit {edit.path}.{how}", tuple(encrypt))
-
-
-def _not_a_flag(path: Path) -> str:
-    return f"./{path}" if str(path).startswith("-") else str(path)

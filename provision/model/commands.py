@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 
 from provision.model import access
 from provision.model.ids import ResourceId
@@ -10,6 +11,15 @@ from provision.model.objects import AccessPolicy, Key, Principal, Vault
 
 def command(*words: object) -> str:
     return shlex.join(map(str, words))
+
+
+def sops(config: Path | None, *words: str, file: Path) -> str:
+    named = ("--config", config) if config not in (None, Path(".sops.yaml")) else ()
+    return command("sops", *named, *words, f"./{file}" if str(file).startswith("-") else file)
+
+
+def update_keys(config: Path | None, file: Path) -> str:
+    return sops(config, "updatekeys", "--yes", file=file)
 
 
 def assign_role(principal: Principal, role: str, scope: ResourceId) -> str:

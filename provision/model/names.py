@@ -72,3 +72,12 @@ def default_credential_name(issuer: str, account: AccountName) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def slight_flaw(found: str, expected: str) -> str | None:
+    """How an issuer or a subject that is not the expected one differs, if only a little."""
+    if found.rstrip("/") == expected.rstrip("/"):
+        return "by a trailing slash"
+    if found.strip() == expected:
+        return "by white space"
+    return "in letter case" if found.strip().rstrip("/").lower() == expected.rstrip("/").lower() else None

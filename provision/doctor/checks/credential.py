@@ -7,7 +7,7 @@ from provision.doctor import fixes
 from provision.doctor.chain import Chain
 from provision.doctor.findings import Finding, error, provided, unknown
 from provision.model import commands
-from provision.model.names import default_credential_name
+from provision.model.names import default_credential_name, slight_flaw
 from provision.model.objects import (
     IDENTITY_BINDING_AUDIENCE,
     MAX_CREDENTIALS,
@@ -109,11 +109,11 @@ def _nearest(existing: Sequence[Credential], issuer: str, subject: str) -> tuple
     """The credential that was most likely meant for this account, with the code and the words for its flaw."""
     for_subject = [credential for credential in existing if credential.subject == subject]
     for credential in for_subject:
-        if flaw := _slight_flaw(credential.issuer, issuer):
+        if flaw := slight_flaw(credential.issuer, issuer):
             code = "issuer-trailing-slash" if "slash" in flaw else "issuer-spelling"
             return credential, code, f"Its issuer differs from the cluster's only {flaw}, which Entra does not accept."
     for credential in (credential for credential in existing if credential.issuer == issuer):
-        if flaw := _slight_flaw(credential.subject, subject):
+        if flaw := slight_flaw(credential.subject, subject):
             return credential, "subject-spelling", f"Its subject differs only {flaw}, which Entra does not accept."
         if _parts(credential.subject)[-2:] == _parts(subject)[-2:]:
             return credential, "subject-malformed", "Its subject is not in the form that Kubernetes gives a token."
@@ -126,14 +126,6 @@ def _nearest(existing: Sequence[Credential], issuer: str, subject: str) -> tuple
         if credential.issuer == issuer and _parts(credential.subject)[-1:] == _parts(subject)[-1:]:
             return credential, "subject-namespace", "It trusts an account of this name in another namespace."
     return None
-
-
-def _slight_flaw(found: str, expected: str) -> str | None:
-    if found.rstrip("/") == expected.rstrip("/"):
-        return "by a trailing slash"
-    if found.strip() == expected:
-        return "by white space"
-    return "in letter case" if found.strip().rstrip("/").lower() == expected.rstrip("/").lower() else None
 
 
 def _parts(subject: str) -> list[str]:

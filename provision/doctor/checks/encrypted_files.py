@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 
 from provision.doctor.chain import Chain
 from provision.doctor.checks.flux import not_told
@@ -12,7 +12,7 @@ from provision.doctor.checks.key_versions import flaw_for_workloads, flaw_of_ver
 from provision.doctor.findings import Finding, Severity, advice, error, unknown
 from provision.doctor.repo import Repo
 from provision.gitops.sops import EncryptedDocument, FoundFile, KeyUrl
-from provision.model.commands import command
+from provision.model.commands import update_keys
 from provision.model.estate import Estate
 from provision.model.pods import Kustomization
 from provision.model.problems import some_of
@@ -39,7 +39,7 @@ def check_files(estate: Estate, chains: Sequence[Chain], repo: Repo) -> Iterator
                 files.setdefault(finding, {})[place] = file
     for finding, places in files.items():
         update = (
-            dict.fromkeys(map(_update_keys, places.values()))
+            dict.fromkeys(update_keys(file.config, file.path) for file in places.values())
             if finding.code in ("file-old-version", "file-lacks-key")
             else ()
         )
@@ -89,7 +89,7 @@ def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding |
         if flaw and flaw.code == "file-key-not-granted" and document.others:
             message = f"{flaw.message} Whether a workload holds one of the files' other keys cannot be seen."
             flaws[url] = replace(flaw, severity=Severity.UNKNOWN, code="file-other-recipients", message=message)
-    needed = 1 if len(document.groups) == 1 else document.shamir_threshold or len(document.groups)
+    needed = document.groups_needed
     opened = sum(any(flaws[url] is None for url in group.keys) for group in document.groups)
     maybe = sum(
         any(not flaw or flaw.severity is Severity.UNKNOWN for flaw in map(flaws.get, group.keys))
@@ -137,7 +137,7 @@ def _old_versions(estate: Estate, repo: Repo, file: FoundFile, document: Encrypt
                 next_step,
             )
     for url in rule.keys if rule and document.groups else ():
-        if not any(map(url.same_key, document.keys)) and (document.keys or document.others):
+        if not document.holds(url) and (document.keys or document.others):
             yield advice(
                 "file-lacks-key",
                 f"key {replace(url, version='')}",
@@ -146,11 +146,6 @@ def _old_versions(estate: Estate, repo: Repo, file: FoundFile, document: Encrypt
                 str(url),
                 "Add it:",
             )
-
-
-def _update_keys(file: FoundFile) -> str:
-    config = ("--config", file.config) if file.config and file.config != Path(".sops.yaml") else ()
-    return command("sops", *config, "updatekeys", "--yes", f"./{file.path}" if str(file.path)[0] == "-" else file.path)
 
 
 def _left_encrypted_by_flux(estate: Estate, repo: Repo) -> Iterator[Finding]:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from provision.doctor.checks.key_versions import flaw_of_version, key_named
 from provision.doctor.findings import Finding, advice, error
 from provision.doctor.repo import Repo
-from provision.gitops.sops import KeyUrl, Rule, SopsConfig
-from provision.gitops.sops.config import AZURE, RULE_FIELDS
+from provision.gitops.sops import AZURE, KeyUrl, Rule, SopsConfig, meant_field
 from provision.model import access, commands
 from provision.model.access import Answer, may
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
-from provision.model.problems import Problem, near_names
+from provision.model.problems import Problem
 
 _VERSIONLESS_FROM = (3, 11)
 # It stopped taking the Azure CLI's sign-in for some users.
@@ -51,12 +50,9 @@ def check_configs(estate: Estate, repo: Repo) -> Iterator[Finding]:
 
 def _fields(config: SopsConfig, rule: Rule) -> Iterator[Finding]:
     for name, line in rule.unknown_fields:
-        meant = [AZURE] if "azure" in name.lower() or "vault" in name.lower() else near_names(name, RULE_FIELDS)
         message = f"sops ignores the field {name}, without a word."
-        if meant and meant[0] != name:
-            yield error(
-                "sops-wrong-field", f"{config.path}:{line}", message, name, meant[0], f"Rename it to {meant[0]}."
-            )
+        if meant := meant_field(name):
+            yield error("sops-wrong-field", f"{config.path}:{line}", message, name, meant, f"Rename it to {meant}.")
         else:
             yield advice(
                 "sops-unknown-field",
@@ -66,12 +62,12 @@ def _fields(config: SopsConfig, rule: Rule) -> Iterator[Finding]:
                 "a field that sops knows there",
                 "Remove or move it.",
             )
-    if line := rule.ignored_azure_line or 0:
+    if rule.ignored_azure_line:
         message = f"Beside key_groups, sops ignores the rule's own {AZURE}."
         report = advice if rule.keys else error
         yield report(
             "sops-ignored-field",
-            f"{config.path}:{line}",
+            f"{config.path}:{rule.ignored_azure_line}",
             message,
             "both",
             "one of them",
@@ -90,7 +86,7 @@ def _fields(config: SopsConfig, rule: Rule) -> Iterator[Finding]:
 
 
 def _recipients(config: SopsConfig, rule: Rule) -> Iterator[Finding]:
-    if not (rule.keys or rule.has_others):
+    if not (rule.keys or rule.others):
         # Some leave a rule empty on purpose, so that nothing is encrypted there.
         message, next_step = (
             "The rule names no key, so its files cannot be encrypted.",
@@ -124,8 +120,8 @@ def _key(estate: Estate, repo: Repo, place: str, url: KeyUrl) -> Iterator[Findin
     update = "Run bootstrap with --sops-config, which writes the newest version."
     if flaw := flaw_of_version(estate, url):
         message = f"{flaw.message} The rule at {place} names it."
-        rewrite = {"next_step": update, "commands": ()} if latest and latest.version != url.version else {}
-        yield replace(flaw, code=flaw.code.replace("file-", "rule-"), message=message, **rewrite)  # type: ignore[arg-type]
+        flaw = replace(flaw, code=flaw.code.replace("file-", "rule-"), message=message)
+        yield replace(flaw, next_step=update, commands=()) if latest and latest.version != url.version else flaw
     elif latest and not url.version:
         yield _versionless(estate, repo, place, latest.id, update)
     elif latest and latest.version.lower() != url.version.lower():

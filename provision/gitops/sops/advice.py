@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from provision.gitops.sops.config import AZURE, Rule, SopsConfig
+from provision.gitops.sops.config import AZURE, Rule, SopsConfig, meant_field
 from provision.gitops.sops.encrypted import EncryptedFile
 from provision.gitops.sops.examples import SECRET_PATHS, folder_of, is_yaml, narrower, shared, typical, within
 from provision.gitops.sops.files import CONFIG_NAME
 from provision.gitops.sops.keys import KeyUrl, Wanted
 from provision.gitops.sops.patterns import matches
 from provision.gitops.sops.placement import SECRET_FIELDS, keys_for
-from provision.model.problems import Problem, near_names, some_of
+from provision.model.problems import Problem, some_of
 
 Files = Mapping[str, EncryptedFile]
 
@@ -126,7 +126,7 @@ def about_strays(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> 
             if users := [
                 path
                 for path, file in files.items()
-                if config.rule_for(path) is rule and any(g.holds(key) for d in file.documents for g in d.groups)
+                if config.rule_for(path) is rule and any(document.holds(key) for document in file.documents)
             ]:
                 cause += f" Encrypted with it: {some_of(users, 10)}."
                 next_step = "Once their readers have another key, remove it here and run `sops updatekeys` on them."
@@ -161,8 +161,7 @@ def _likeliest_first(paths: Sequence[str]) -> list[str]:
 
 def _loses_recipients(file: EncryptedFile, rule: Rule | None) -> bool:
     assert rule
-    others = sum(group.others for group in rule.groups)
-    return any(document.others > others or not all(map(rule.holds, document.keys)) for document in file.documents)
+    return any(document.others > rule.others or not all(map(rule.holds, document.keys)) for document in file.documents)
 
 
 def _about_holder(config: SopsConfig, rule: Rule, key: KeyUrl) -> Iterator[Problem]:
@@ -174,7 +173,7 @@ def _about_holder(config: SopsConfig, rule: Rule, key: KeyUrl) -> Iterator[Probl
         cause = "sops cannot sign in to a vault whose URL ends in :443."
         yield Problem("sops-url-with-port", f"{config.path}:{rule.line}", cause, "Remove the port from this rule.")
     for name, line in rule.unknown_fields:
-        if name.lower().startswith("azure") or near_names(name, [AZURE]):
+        if meant_field(name) == AZURE:
             cause = f"sops ignores {name}: in this file the field is called {AZURE}."
             next_step = f"Remove it, after moving any other key in it to {AZURE}."
             yield Problem("sops-ignored-field", f"{config.path}:{line}", cause, next_step)

@@ -1,5 +1,6 @@
 """What a `.sops.yaml` means to sops."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
@@ -7,31 +8,28 @@ from typing import Any
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from provision.gitops.sops.examples import examples
-from provision.gitops.sops.keys import KeyGroup, KeyUrl
+from provision.gitops.sops.keys import OTHER_KINDS, KeyGroup, KeyUrl, Recipients
 from provision.gitops.sops.patterns import matches, why_bad_regex
 from provision.gitops.sops.source import Source, comma_list, invalid, plain, read_bytes
+from provision.model.problems import near_names
 from provision.model.yaml_nodes import Entry, entries, is_null, line_of
 
 AZURE = "azure_keyvault"
 SELECTORS = tuple(f"{un}encrypted_{by}" for un in ("", "un") for by in ("regex", "suffix", "comment_regex"))
-_OTHERS = ("age", "pgp", "kms", "gcp_kms", "hckms")
-_RULE_OTHERS = (*_OTHERS, "hc_vault_transit_uri")
-_GROUP_OTHERS = (*_OTHERS, "hc_vault")
+_RULE_OTHERS = tuple("hc_vault_transit_uri" if kind == "hc_vault" else kind for kind in OTHER_KINDS)
 RECIPIENT_FIELDS = (*_RULE_OTHERS, AZURE, "aws_profile", "key_groups", "shamir_threshold")
 RULE_FIELDS = ("path_regex", *RECIPIENT_FIELDS, *SELECTORS, "mac_only_encrypted")
 
 
 @dataclass(frozen=True)
-class Rule:
+class Rule(Recipients):
+    """Its groups are those in effect. Without `key_groups` it has one, which may be empty."""
+
     index: int
     line: int
     # Empty in a rule for every file.
     path_regex: str
-    # Those in effect. A rule without `key_groups` has one, which may be empty.
-    groups: tuple[KeyGroup, ...]
     has_key_groups: bool
-    # 0 if not set: then every group is needed.
-    shamir_threshold: int
     # The fields that choose which values are encrypted.
     selectors: tuple[str, ...]
     # The lines of Key Vault entries in effect that sops cannot parse.
@@ -41,21 +39,6 @@ class Rule:
     # The line of an `azure_keyvault` that `key_groups` overrides.
     ignored_azure_line: int | None
     node: MappingNode = field(compare=False, repr=False)
-
-    @property
-    def keys(self) -> tuple[KeyUrl, ...]:
-        return tuple(key for group in self.groups for key in group.keys)
-
-    @property
-    def has_others(self) -> bool:
-        return any(group.others for group in self.groups)
-
-    @property
-    def groups_needed(self) -> int:
-        return 1 if len(self.groups) == 1 else self.shamir_threshold or len(self.groups)
-
-    def holds(self, key: KeyUrl) -> bool:
-        return any(group.holds(key) for group in self.groups)
 
 
 @dataclass(frozen=True)
@@ -93,6 +76,13 @@ def parse_config(source: Source) -> SopsConfig:
     reader = _Reader(source.path)
     nodes = reader.items(reader.fields(source.root, "The file"), "creation_rules") if source.root else []
     return SopsConfig(source.path, tuple(reader.rule(index, node) for index, node in enumerate(nodes)))
+
+
+def meant_field(unknown: str) -> str | None:
+    """What a field that sops ignores was meant to be."""
+    about_azure = re.search("azure|vault", unknown.lower()) and not unknown.startswith("hc_")
+    near = [AZURE] if about_azure else near_names(unknown, RULE_FIELDS)
+    return near[0] if near and near[0] != unknown else None
 
 
 def key_in_group(node: Node) -> KeyUrl | None:
@@ -143,10 +133,10 @@ class _Reader:
         return KeyGroup(keys, sum(len(self.words(fields, name)) for name in _RULE_OTHERS))
 
     def group(self, node: Node) -> KeyGroup:
-        fields = self.fields(node, "A key group", (*_GROUP_OTHERS, AZURE, "merge"))
+        fields = self.fields(node, "A key group", (*OTHER_KINDS, AZURE, "merge"))
         merged = [self.group(item) for item in self.items(fields, "merge")]
         keys = self.parsed([(key_in_group(item), line_of(item)) for item in self.items(fields, AZURE)])
-        others = sum(len(self.items(fields, name)) for name in _GROUP_OTHERS)
+        others = sum(len(self.items(fields, name)) for name in OTHER_KINDS)
         return KeyGroup((*(key for g in merged for key in g.keys), *keys), others + sum(g.others for g in merged))
 
     def parsed(self, found: list[tuple[KeyUrl | None, int]]) -> tuple[KeyUrl, ...]:

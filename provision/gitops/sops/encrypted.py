@@ -8,35 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.gitops.sops.keys import KeyGroup, KeyUrl
+from provision.gitops.sops.keys import OTHER_KINDS, KeyGroup, KeyUrl, Recipients
 from provision.gitops.sops.source import plain
 from provision.model.yaml_nodes import BadYaml, compose, line_of
 
 _MARKER = "ENC[AES256_GCM,"
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _METADATA = re.compile(r"""^[ \t]*(sops[ \t]*:|sops_mac=|\[sops\])|["']sops["']\s*:""", re.MULTILINE)
-_OTHERS = ("age", "pgp", "kms", "gcp_kms", "hckms", "hc_vault")
 # These quote encrypted files without being one.
 _PROSE = (".md", ".mdx", ".rst", ".adoc", ".html", ".go", ".py", ".rs", ".js", ".ts", ".sh", ".diff", ".patch")
 
 
 @dataclass(frozen=True)
-class EncryptedDocument:
+class EncryptedDocument(Recipients):
+    """Without sops' metadata it has no groups. Metadata that names nobody gives one empty group."""
+
     line: int
-    # Empty for a document without sops' metadata. Metadata that names nobody gives one empty group.
-    groups: tuple[KeyGroup, ...]
-    # 0 if not set: then every group is needed.
-    shamir_threshold: int
     # Whether it is a Kubernetes Secret, going by field names, which sops never encrypts.
     is_secret: bool
-
-    @property
-    def keys(self) -> tuple[KeyUrl, ...]:
-        return tuple(key for group in self.groups for key in group.keys)
-
-    @property
-    def others(self) -> int:
-        return sum(group.others for group in self.groups)
 
 
 @dataclass(frozen=True)
@@ -106,11 +95,11 @@ def _document(line: int, data: Any) -> EncryptedDocument:
     metadata = fields.get("sops")
     # Helm values have a `sops` of their own.
     if not isinstance(metadata, dict) or not {"mac", "lastmodified"} & metadata.keys():
-        return EncryptedDocument(line, (), 0, secret)
+        return EncryptedDocument((), 0, line, secret)
     # As in sops, recipients at the top override `key_groups`.
     own = _group(metadata)
     groups = tuple(map(_group, _items(metadata.get("key_groups")))) if own.empty else ()
-    return EncryptedDocument(line, groups or (own,), int(str(metadata.get("shamir_threshold") or 0)), secret)
+    return EncryptedDocument(groups or (own,), int(str(metadata.get("shamir_threshold") or 0)), line, secret)
 
 
 def _group(fields: dict[str, Any]) -> KeyGroup:
@@ -120,7 +109,7 @@ def _group(fields: dict[str, Any]) -> KeyGroup:
         if key is None:
             raise ValueError("not a key")
         keys.append(key)
-    return KeyGroup(tuple(keys), sum(len(_items(fields.get(name))) for name in _OTHERS))
+    return KeyGroup(tuple(keys), sum(len(_items(fields.get(name))) for name in OTHER_KINDS))
 
 
 def _items(value: Any) -> list[dict[str, Any]]:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+# The fields of a key group for recipients that are not Key Vault keys.
+OTHER_KINDS = ("age", "pgp", "kms", "gcp_kms", "hckms", "hc_vault")
 _URL = re.compile(r"(https://[^/\s]+)/keys/([^/\s]+)(?:/([^/\s]*))?")
 
 
@@ -53,6 +55,30 @@ class KeyGroup:
     def holds(self, key: KeyUrl) -> bool:
         """At any version."""
         return any(map(key.same_key, self.keys))
+
+
+@dataclass(frozen=True)
+class Recipients:
+    """Those of a rule, or of an encrypted document."""
+
+    groups: tuple[KeyGroup, ...]
+    # 0 if not set: then every group is needed.
+    shamir_threshold: int
+
+    @property
+    def keys(self) -> tuple[KeyUrl, ...]:
+        return tuple(key for group in self.groups for key in group.keys)
+
+    @property
+    def others(self) -> int:
+        return sum(group.others for group in self.groups)
+
+    @property
+    def groups_needed(self) -> int:
+        return 1 if len(self.groups) == 1 else self.shamir_threshold or len(self.groups)
+
+    def holds(self, key: KeyUrl) -> bool:
+        return any(group.holds(key) for group in self.groups)
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def not_inherited(new: NewRule, key: KeyUrl, wanted: Sequence[Wanted], files: Se
 
     def stranded(group: KeyGroup) -> bool:
         stays = (own.holds(found) or (donor.holds(found) and not foreign.holds(found)) for found in group.keys)
-        return not any(stays) and not (group.others and donor.has_others)
+        return not any(stays) and not (group.others and donor.others)
 
     needed = [group for file in files for document in file.documents for group in document.groups if stranded(group)]
     # sops refuses an empty group, and the new key can fill only one.

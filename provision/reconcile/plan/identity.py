@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from provision.model.names import default_credential_name
+from provision.model.names import default_credential_name, slight_flaw
 from provision.model.objects import MAX_CREDENTIALS, TOKEN_EXCHANGE_AUDIENCE, Absent, Credential, Identity, Unreadable
 from provision.reconcile.plan.changes import Action, Change, Draft, with_tags
 from provision.reconcile.steps import CreateCredential, CreateIdentity
@@ -94,9 +94,8 @@ def _near_miss(existing: Iterable[Credential], issuer: str, subject: str) -> str
         if credential.subject.lower() != subject.lower():
             continue
         name = credential.id.name
-        if credential.issuer.lower() == issuer.lower():
-            return f"{name} differs only in letter case, which Entra does not accept; it is left as it is"
-        if credential.issuer.rstrip("/") == issuer.rstrip("/"):
-            return f"{name} differs only by a trailing slash, which Entra does not accept; it is left as it is"
+        flaw = "in letter case" if credential.issuer == issuer else slight_flaw(credential.issuer, issuer)
+        if flaw:
+            return f"{name} differs only {flaw}, which Entra does not accept; it is left as it is"
         return f"{name} trusts this account on another cluster, which may still be running; it is left as it is"
     return ""

@@ -30,11 +30,19 @@ def live_check(azure, shell, *flags, status=0):
 def test_the_live_check_holds_in_the_sandbox_and_touches_only_its_own(founding, shell, models):
     result = live_check(founding, shell, "--yes", *models)
 
-    assert result.stdout.count("  ok  ") == (10 if models else 20)
+    assert result.stdout.count("  ok  ") == (11 if models else 22)
     assert result.stdout.count("az keyvault delete") == (1 if models else 2)
     assert all(
         request.method != "DELETE" and "provcheck-" in f"{request.path}{request.body}" for request in founding.writes
     )
+
+
+def test_the_live_check_makes_nothing_where_terraform_cannot_reach_the_cluster(azure, shell):
+    azure.add_cluster("civic-aks", "civic", entra=False)
+
+    result = live_check(azure, shell.using(without=("KUBE",), HOME=shell.folder), "--yes", status=1)
+
+    assert ("FAILED  Terraform can sign in" in result.stdout, azure.writes) == (True, [])
 
 
 def test_the_live_check_asks_first_and_stops_at_a_failure(empty, shell):

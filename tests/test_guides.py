@@ -25,7 +25,11 @@ def follow(shell, guide, after_yaml=lambda: None):
             after_yaml()
             continue
         for words in map(shlex.split, block.replace("\\\n", "").splitlines()):
-            printed.append(shell.run(*words, *{"bootstrap": ["--yes"], "-chdir=terraform": ["-auto-approve"]}.get(words[1], [])).stdout)
+            printed.append(
+                shell.run(
+                    *words, *{"bootstrap": ["--yes"], "-chdir=terraform": ["-auto-approve"]}.get(words[1], [])
+                ).stdout
+            )
     return "".join(printed)
 
 

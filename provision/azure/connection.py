@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from azure.core.exceptions import AzureError, HttpResponseError, ServiceResponseError
 from azure.core.pipeline import Pipeline, policies
 
-from provision.azure.policies import Authorize, Pace, WaitOutThrottling, retry_after
+from provision.azure.policies import Authorize, Pace, Retries, WaitOutThrottling, retry_after
 from provision.azure.sign_in import SignIn
 from provision.model.objects import Absent, Unreadable
 from provision.model.progress import Progress
@@ -38,10 +39,13 @@ class Connection:
             policies.HeadersPolicy({"Accept": "application/json"}),
             policies.RequestIdPolicy(),
             policies.UserAgentPolicy(base_user_agent="provision"),
-            policies.RetryPolicy(retry_total=4, retry_status=4, retry_backoff_factor=0.4, retry_backoff_max=10),
+            self.new_retries(retry_total=4, retry_status=4),
             WaitOutThrottling(self._pace, self._progress, self._timeout),
             Authorize(self.sign_in),
         ]
+
+    def new_retries(self, **bounds: Any) -> Retries:
+        return Retries(self._progress, self._timeout, **bounds)
 
 
 def json_of(reply: Any) -> Json:
@@ -95,4 +99,6 @@ def _as_refusal(service: str, error: AzureError) -> Refusal:
         code, message = (body.get("innererror") or {}).get("code") or body["code"], body["message"]
     except (ValueError, KeyError, TypeError, AttributeError, AzureError):
         code, message = response.reason or "", str(error.message)
-    return Refusal(service, response.status_code, code, " ".join(message.split()), retry_after(response))
+    claims = re.search(r'claims="([\w+/=-]+)"', response.headers.get("WWW-Authenticate", ""))
+    message = " ".join(message.split())
+    return Refusal(service, response.status_code, code, message, retry_after(response), claims[1] if claims else "")

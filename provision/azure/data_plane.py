@@ -1,9 +1,9 @@
 """Requests to a vault itself. The SDK's client answers its challenge; the replies stay JSON, as for ARM."""
 
-import time
 from typing import Any
 
 from azure.core.credentials import TokenCredential
+from azure.core.exceptions import ServiceResponseError
 from azure.core.rest import HttpRequest
 from azure.keyvault.keys import KeyClient
 
@@ -28,18 +28,18 @@ def call_vault(
             who or connection.sign_in,
             api_version=API_VERSION,
             transport=connection.transport,
-            retry_connect=1,
-            retry_backoff_factor=0.4,
-            retry_on_status_codes=[429],
+            retry_policy=connection.new_retries(retry_connect=1, retry_on_status_codes=[429]),
             permit_redirects=False,
         )
         request = HttpRequest(method, url, params={"api-version": API_VERSION}, json=body)
-        return client.send_request(request, **{"retry_on_methods": [method], **options})
+        try:
+            return client.send_request(request, **{"retry_on_methods": [method], **options})
+        except ValueError as error:
+            raise ServiceResponseError(f"Its challenge is not a vault's: {error}") from error
 
-    started = time.monotonic()
     reply = send()
     # A token can expire early, and the client would only send it again.
     if reply.status_code == 401 and who is None:
-        connection.sign_in.drop_tokens_from_before(started)
+        connection.sign_in.renew(reply.request.headers.get("Authorization", ""))
         reply = send()
     return json_of(reply)

@@ -78,7 +78,7 @@ class Keys:
         except Refusal as refusal:
             # A private or brand-new vault does not resolve, and one in another tenant refuses the token.
             if refusal.status in (None, 401):
-                return Unreadable(refusal.message, "permission" if refusal.status else "unreachable")
+                return Unreadable(refusal.message, "token" if refusal.status else "unreachable")
             raise
 
 

@@ -1,5 +1,6 @@
-"""What every request to ARM goes through, besides the SDK's own retries."""
+"""What every request to ARM goes through: retries, pacing and the token."""
 
+import contextlib
 import threading
 import time
 from typing import Any
@@ -15,6 +16,28 @@ from provision.model.progress import Progress
 def retry_after(response: Any) -> int:
     seconds = response.headers.get("Retry-After", "")
     return int(seconds) if seconds.isdigit() else 0
+
+
+class Retries(policies.RetryPolicy[Any, Any]):
+    """The SDK's own, which would sleep for any Retry-After, however long and without a word."""
+
+    def __init__(self, progress: Progress, timeout: float, **bounds: Any) -> None:
+        super().__init__(retry_backoff_factor=0.4, retry_backoff_max=10, **bounds)
+        self._progress = progress
+        self._longest_pause = timeout
+
+    def is_retry(self, settings: dict[str, Any], response: PipelineResponse[Any, Any]) -> bool:
+        pauses = (*(past.http_response for past in settings["history"]), response.http_response)
+        return sum(map(retry_after, filter(None, pauses))) <= self._longest_pause and super().is_retry(
+            settings, response
+        )
+
+    def sleep(
+        self, settings: dict[str, Any], transport: Any, response: PipelineResponse[Any, Any] | None = None
+    ) -> None:
+        is_asked = response and retry_after(response.http_response)
+        with self._progress.waiting("Azure, which asked for a pause") if is_asked else contextlib.nullcontext():
+            super().sleep(settings, transport, response)
 
 
 class Pace:
@@ -87,11 +110,10 @@ class Authorize(policies.HTTPPolicy[Any, Any]):
         if (place.scheme, place.netloc.lower().removesuffix(":443")) != ("https", cloud.arm_host):
             cause = f"A reply led to {place.scheme}://{place.netloc}, which is not ARM. No token was sent there."
             raise Failure(Problem("foreign-host", "Azure", cause, "Check what stands between this machine and Azure."))
-        started = time.monotonic()
         reply = self._send(request)
         # A token can expire early. The request had no effect then, so even a write may be sent again.
         if reply.http_response.status_code == 401:
-            self._sign_in.drop_tokens_from_before(started)
+            self._sign_in.renew(request.http_request.headers["Authorization"])
             reply = self._send(request)
         return reply
 

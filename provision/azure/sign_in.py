@@ -1,8 +1,7 @@
 """Signs in, and says who is acting."""
 
 import base64
-import shutil
-import subprocess
+import contextlib
 import threading
 import time
 from collections import defaultdict
@@ -23,17 +22,14 @@ from azure.identity import (
     ManagedIdentityCredential,
 )
 
-from provision.azure.sign_in_settings import TOKEN_REQUEST_URLS, SignInSettings
+from provision.azure.sign_in_settings import HOW_TO_SIGN_IN, TOKEN_REQUEST_URLS, SignInSettings
 from provision.azure.transport import new_transport
 from provision.model.clouds import Cloud
-from provision.model.ids import is_guid
 from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Caller, Principal
 from provision.model.problems import BadInput, Failure, Problem
 
 _RENEW_SECONDS_EARLY = 120
-_HOW_TO_SIGN_IN = (
-    "Run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET (or Terraform's ARM_* variables)."
-)
+_SIGN_IN_ERRORS = (AzureError, OSError, ValueError)
 
 
 class SignIn:
@@ -52,8 +48,8 @@ class SignIn:
         self.transport = new_transport(answer_timeout)
         self._settings = settings
         self._new_credential = partial(_make_credential, settings, environment, cloud, subscription, self.transport)
-        self._renewal = threading.Lock()
-        self._renewed_at = 0.0
+        self._refused: set[str] = set()
+        self._failures: dict[tuple[str, ...], tuple[float, Problem | None]] = {}
         self._tokens: dict[tuple[str, ...], AccessToken] = {}
         self._locks: defaultdict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
         try:
@@ -64,22 +60,31 @@ class SignIn:
             raise BadInput(Problem("sign-in", "sign-in", cause, next_step)) from error
 
     def get_token(self, *scopes: str, claims: str | None = None, **_: Any) -> AccessToken:
+        asked_at = time.monotonic()
         with self._locks[scopes]:
             token = self._tokens.get(scopes)
-            if claims or token is None or token.expires_on - time.time() < _RENEW_SECONDS_EARLY:
-                try:
-                    token = self._tokens[scopes] = self._credential.get_token(*scopes, claims=claims)
-                except (AzureError, OSError, ValueError) as error:
-                    raise Failure(self._explain(error)) from error
+            if not claims and token and token.expires_on - time.time() >= _RENEW_SECONDS_EARLY:
+                return token
+            # Those who queued behind a failed attempt share its outcome, or each would wait as long again.
+            failed_at, problem = self._failures.get(scopes, (0.0, None))
+            if problem and failed_at > asked_at:
+                raise Failure(problem)
+            try:
+                token = self._tokens[scopes] = self._credential.get_token(*scopes, claims=claims)
+            except _SIGN_IN_ERRORS as error:
+                self._failures[scopes] = (time.monotonic(), self._explain(error))
+                raise Failure(self._explain(error)) from error
             return token
 
-    def drop_tokens_from_before(self, moment: float) -> None:
-        """For when one was refused that was sent at that moment, on the monotonic clock."""
-        with self._renewal:
-            if self._renewed_at < moment:
-                # A new credential too, since it has a cache of its own.
-                self._credential, self._tokens = self._new_credential(), {}
-                self._renewed_at = time.monotonic()
+    def renew(self, authorization: str) -> None:
+        """Tries once to replace the token in a header that was refused. It may still be good for somebody else."""
+        refused = authorization.removeprefix("Bearer ")
+        for scopes in list(self._tokens):
+            with self._locks[scopes], contextlib.suppress(*_SIGN_IN_ERRORS):
+                if self._tokens[scopes].token == refused and refused not in self._refused:
+                    self._refused.add(refused)
+                    # A new credential, since the old one has a cache of its own.
+                    self._tokens[scopes] = self._new_credential().get_token(*scopes)
 
     def caller(self) -> Caller:
         # Read only to name the caller; Azure checks the signature.
@@ -92,33 +97,11 @@ class SignIn:
     def _explain(self, error: Exception) -> Problem:
         settings = self._settings
         next_step = {
-            "cli": _HOW_TO_SIGN_IN,
+            "cli": HOW_TO_SIGN_IN,
             "managed-identity": "Run this on an Azure host that has one; AZURE_CLIENT_ID picks among several.",
         }.get(settings.method, f"Check {settings.proof}, {settings.family}_CLIENT_ID and {settings.family}_TENANT_ID.")
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         return Problem("sign-in", "sign-in", f"Signing in with the {settings.describe()} failed: {reason}", next_step)
-
-
-def find_subscription(environment: Mapping[str, str], settings: SignInSettings) -> str:
-    """The subscription to use where none was given on the command line."""
-    for variable in ("AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID"):
-        if value := environment.get(variable, "").strip():
-            if not is_guid(value):
-                cause = f"{value!r} is not a subscription ID."
-                raise BadInput(Problem("invalid-input", variable, cause, "`az account list` shows the IDs."))
-            return value.lower()
-    az = shutil.which("az")
-    if az:
-        query = [az, "account", "show", "--query", "id", "--output", "tsv"]
-        current = subprocess.run(query, capture_output=True, text=True, stdin=subprocess.DEVNULL).stdout.strip()
-        if is_guid(current):
-            return current.lower()
-    state = "is not signed in" if az else "is not installed"
-    if settings.method == "cli":
-        cause = f"No AZURE_* or ARM_* credentials are set, and the Azure CLI {state}."
-        raise Failure(Problem("sign-in", "sign-in", cause, _HOW_TO_SIGN_IN))
-    cause = f"None is named, and the Azure CLI {state}."
-    raise BadInput(Problem("invalid-input", "subscription", cause, "Pass --subscription or set AZURE_SUBSCRIPTION_ID."))
 
 
 def _make_credential(

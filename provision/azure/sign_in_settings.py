@@ -20,6 +20,9 @@ _PROOFS: dict[str, dict[str, tuple[str, ...]]] = {
 }
 GITHUB_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 TOKEN_REQUEST_URLS = {"ARM_OIDC_REQUEST_TOKEN": "ARM_OIDC_REQUEST_URL", GITHUB_TOKEN: "ACTIONS_ID_TOKEN_REQUEST_URL"}
+HOW_TO_SIGN_IN = (
+    "Run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET (or Terraform's ARM_* variables)."
+)
 _USE_CLI = "or pass --auth cli to use the Azure CLI's sign-in."
 
 

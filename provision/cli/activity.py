@@ -29,6 +29,7 @@ class Activity:
         self._announced: set[str] = set()
         self._spinner: Any = None
         self._bar: str | None = None
+        self._stopped = False
 
     @contextlib.contextmanager
     def working(self, what: str) -> Iterator[None]:
@@ -91,12 +92,13 @@ class Activity:
                 self._refresh()
 
     def stop(self) -> None:
+        """For good: a worker that restarted the spinner now would leave the cursor hidden."""
         with self._lock:
-            self._shown.clear()
+            self._stopped = True
             self._hide()
 
     def _refresh(self) -> None:
-        if not self._shown or not self._screen.is_terminal:
+        if self._stopped or not self._shown or not self._screen.is_terminal:
             self._hide()
             return
         from rich.console import Console

@@ -79,8 +79,13 @@ class BootstrapRun:
             if not ((files or (self._sops_edit and self._sops_edit.changed)) and self._ask()):
                 return bootstrap.conclude(reading)
         self._report.screen.line()
-        with self._report.activity.working("Working"):
-            return bootstrap.run(reading, self._approve_later_plan)
+        try:
+            with self._report.activity.working("Working"):
+                return bootstrap.run(reading, self._approve_later_plan)
+        except BaseException:
+            # Whatever ends the run, the writes that were refused before it are still to be explained.
+            self._report.problems += bootstrap.journal.failed.values()
+            raise
 
     def _finish(self, site: Site, done: Sequence[Change], outcome: Outcome) -> None:
         report, estate, finished = self._report, outcome.estate, outcome.finished
@@ -211,7 +216,7 @@ class BootstrapRun:
             if done:
                 subjects = some_of((change.subject for change in done), 20, "; ")
                 report.errors.paragraph(f"Done so far, and kept: {subjects}.", 0)
-            elif any(problem.code in ("interrupted", "unreachable", "timeout") for problem in report.problems):
+            elif any(problem.code in ("interrupted", "unreachable", "timeout", "bug") for problem in report.problems):
                 report.errors.line("No change to Azure or the cluster was confirmed.")
             else:
                 report.errors.line("Nothing was changed in Azure or the cluster.")

@@ -3,6 +3,9 @@
 import os
 from typing import TYPE_CHECKING
 
+from provision.azure.choose_cloud import choose_cloud
+from provision.azure.choose_subscription import choose_subscription
+from provision.azure.sign_in_settings import choose_sign_in
 from provision.cli.report import Report
 from provision.cli.settings import Where
 from provision.cli.terminal import Styled
@@ -24,13 +27,13 @@ class Connecting:
         self._report = report
         self._where = where
         with report.activity.working("Signing in"):
-            from provision.azure.choose_cloud import choose_cloud
-            from provision.azure.sign_in import SignIn, find_subscription
-            from provision.azure.sign_in_settings import choose_sign_in
-
             self._settings = settings = choose_sign_in(os.environ, where.auth)
             cloud = choose_cloud(where.cloud, os.environ, uses_cli=settings.method == "cli")
-            subscription = (where.subscription or find_subscription(os.environ, settings)).lower()
+            chosen = in_background(lambda: where.subscription or choose_subscription(os.environ, settings))
+
+            from provision.azure.sign_in import SignIn
+
+            subscription = chosen.result().lower()
             sign_in = SignIn(settings, os.environ, cloud, subscription, where.answer_timeout)
             self._caller = in_background(sign_in.caller)
 

@@ -4,11 +4,14 @@ import json
 import logging
 import os
 import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
 from types import TracebackType
 from typing import Any, Self
+
+import click
 
 from provision.cli.activity import Activity
 from provision.cli.terminal import Screen, Styled, without_secrets
@@ -57,6 +60,20 @@ class Report:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         self.activity.stop()
+        if isinstance(error, click.UsageError):
+            return
+        try:
+            self._close(error)
+        except BrokenPipeError:
+            self.found_fault = True
+        except Exception as second:
+            self.found_fault = True
+            self._show_traceback(second)
+        finally:
+            # An ordinary exit would let the workers go on writing, wait for them, and then unload the SDKs.
+            os._exit(2 if isinstance(error, BadInput) else 1 if self.problems or self.found_fault else 0)
+
+    def _close(self, error: BaseException | None) -> None:
         if isinstance(error, Failure):
             self.problems += error.problems
         elif isinstance(error, Refusal):
@@ -65,19 +82,24 @@ class Report:
             self.problems.append(explain(error.service, error))
         elif isinstance(error, KeyboardInterrupt):
             self.problems.append(INTERRUPTED)
+        elif isinstance(error, BrokenPipeError):
+            self.problems.append(replace(INTERRUPTED, cause="Whatever was reading the output has closed it."))
         elif error:
-            return
+            self._show_traceback(error)
+            next_step = "Please report it, with the lines above. Running the same command again is safe."
+            self.problems.append(Problem("bug", "provision", f"It did not expect {error!r}.", next_step))
         self.problems = list(dict.fromkeys(self.problems))
         for problem in _merged(self.problems):
             _show(self.errors, Styled("error", "bad"), problem)
         self.epilogue()
         if self._as_json:
             self.print_document()
-        status = 2 if isinstance(error, BadInput) else 1 if self.problems or self.found_fault else 0
-        # An ordinary exit would wait for every request and poll that is still under way, then unload the SDKs.
         sys.stdout.flush()
         sys.stderr.flush()
-        os._exit(status)
+
+    def _show_traceback(self, error: BaseException) -> None:
+        for line in "".join(traceback.format_exception(error)).splitlines():
+            self.errors.line(line)
 
 
 class _Verbose(logging.Handler):

@@ -42,10 +42,10 @@ class Kube:
         self,
         endpoint: Endpoint,
         answer_timeout: float = 60,
-        drop_tokens_from_before: Callable[[float], None] = lambda _: None,
+        renew_token: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._timeouts = (min(10, answer_timeout), answer_timeout)
-        self._drop_tokens_from_before = drop_tokens_from_before
+        self._renew_token = renew_token
         self._endpoint = endpoint
         configuration = Configuration(
             host=endpoint.server.host, ca_cert_data=endpoint.server.ca_certificate or None, proxy=endpoint.proxy
@@ -148,22 +148,23 @@ class Kube:
         return self._send("POST", path, question)
 
     def _send(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        started = time.monotonic()
+        token = self._endpoint.token
+        sent = token() if token else None
         try:
-            return self._send_once(method, path, body)
+            return self._send_once(method, path, body, sent)
         except Refusal as refusal:
             # A token can expire early. The request had no effect then, so even a write may be sent again.
-            if refusal.status != 401 or self._endpoint.token is None:
+            if refusal.status != 401 or not (token and sent):
                 raise
-        self._drop_tokens_from_before(started)
-        return self._send_once(method, path, body)
+        self._renew_token(sent)
+        return self._send_once(method, path, body, token())
 
-    def _send_once(self, method: str, path: str, body: Mapping[str, Any] | None) -> dict[str, Any]:
+    def _send_once(self, method: str, path: str, body: Mapping[str, Any] | None, token: str | None) -> dict[str, Any]:
         headers = {"Accept": "application/json", "User-Agent": "provision"}
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        if self._endpoint.token:
-            headers["Authorization"] = f"Bearer {self._endpoint.token()}"
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
         try:
             with logged_request(method, url := self._endpoint.server.host + path) as answered:
                 response = self._api.call_api(method, url, headers, body, None, self._timeouts)
@@ -172,9 +173,12 @@ class Kube:
         except (urllib3.exceptions.HTTPError, ApiException) as error:
             raise Refusal("the cluster", None, "", str(getattr(error, "reason", None) or error)) from error
         try:
-            document: dict[str, Any] = json.loads(data)
-        except ValueError as error:
-            raise Refusal("the cluster", response.status, response.reason, "The reply is not JSON.") from error
+            document = dict(json.loads(data))
+        except (ValueError, TypeError) as error:
+            if response.status < 300:
+                raise Refusal("the cluster", None, "", "The reply is not JSON.") from error
+            # The API server's own 429 is plain text.
+            document = {"reason": response.reason, "message": data[:200].decode(errors="replace").strip()}
         if response.status >= 300:
             seconds = response.getheader("Retry-After", "")
             pause = int(seconds) if seconds.isdigit() else 0

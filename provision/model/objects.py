@@ -39,7 +39,7 @@ class Unreadable:
     """Nothing is known, not even whether it exists."""
 
     message: str
-    obstacle: str = "permission"  # or "firewall", "unreachable", "disabled"
+    obstacle: str = "permission"  # or "firewall", "unreachable", "disabled", "token"
 
 
 @dataclass(frozen=True)

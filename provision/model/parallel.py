@@ -1,7 +1,7 @@
 """Running independent requests side by side."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,7 +14,10 @@ def each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Like `map`. The first failure, or Ctrl-C, is raised without waiting for the rest."""
     pool = ThreadPoolExecutor(WORKERS)
     try:
-        return list(pool.map(work, items))
+        futures = [pool.submit(work, item) for item in items]
+        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+            future.result()
+        return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

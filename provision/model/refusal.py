@@ -13,6 +13,8 @@ class Refusal(Exception):
     code: str
     message: str
     retry_after: float = 0.0
+    # What a new sign-in has to prove, such as MFA, in base64.
+    claims: str = ""
 
     def __str__(self) -> str:
         if self.status is None:

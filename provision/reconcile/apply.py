@@ -9,7 +9,7 @@ from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 from provision.reconcile.explain import explain
-from provision.reconcile.plan import Change
+from provision.reconcile.plan import Action, Change
 from provision.reconcile.steps import AssignRole, RecoverKey, Step, lane_of
 from provision.reconcile.writer import Overtaken, Writer
 
@@ -36,8 +36,7 @@ def apply(writes: Mapping[Step, Change], writer: Writer, journal: Journal, progr
             for step, change in list(pending.items()):
                 lane = lane_of(step)
                 if change.waits_for <= finished and not (lane and lane in map(lane_of, running.values())):
-                    after_grant = isinstance(step, RecoverKey) and bool(change.waits_for)
-                    running[pool.submit(writer.carry_out, step, change.subject, after_grant=after_grant)] = step
+                    running[pool.submit(_carry_out, step, change, writer, journal)] = step
                     del pending[step]
             if not running:
                 return
@@ -48,6 +47,16 @@ def apply(writes: Mapping[Step, Change], writer: Writer, journal: Journal, progr
                     progress.done(f"{_PAST_TENSE[writes[step].action]} {writes[step].subject}")
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _carry_out(step: Step, change: Change, writer: Writer, journal: Journal) -> None:
+    after_grant = isinstance(step, RecoverKey) and bool(change.waits_for)
+    done = writer.carry_out(step, change.subject, after_grant=after_grant)
+    # Before the wait, which for a new vault is the likeliest moment for Ctrl-C.
+    journal.done.append(change if done is step else replace(change, action=Action.RECOVER, after={}, step=done))
+    writer.wait_until_usable(done)
+    if done is not step:
+        raise Overtaken
 
 
 def _record(future: Future[None], step: Step, change: Change, journal: Journal) -> bool:
@@ -68,7 +77,6 @@ def _record(future: Future[None], step: Step, change: Change, journal: Journal) 
             problem = replace(problem, next_step="Add --operator me, which grants you the right to recover it.")
         journal.failed[step] = problem
     else:
-        journal.done.append(change)
         return True
     return False
 

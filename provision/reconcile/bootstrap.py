@@ -133,10 +133,7 @@ class Bootstrap:
                 last_write = time.monotonic()
             return NotYet(f"{next(iter(unseen.values())).subject} to show in a fresh read")
 
-        try:
-            return waiter.until("the changes", attempt)
-        except Failure as failure:
-            raise Failure(*self.journal.failed.values(), *failure.problems) from failure
+        return waiter.until("the changes", attempt)
 
     def _conclude(self, reading: Reading, waiter: Waiter) -> Outcome:
         plan, estate = reading.plan, reading.estate

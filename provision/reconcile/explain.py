@@ -20,6 +20,10 @@ _BY_CODE = {
         "Meet the policy (--tag and --rbac change what is made), have the object exempted, or create it by hand: "
         "the next run adopts it.",
     ),
+    "RequestDisallowedByAzure": (
+        "policy-denied",
+        "This is Azure's own rule, which no role lifts. It usually takes another --location, or a sign-in with MFA.",
+    ),
     "LocationNotAvailableForResourceType": ("refused", "Check --location; `az account list-locations` shows them."),
     "ScopeLocked": ("locked", "Have the lock lifted (`az lock list` shows it), then run this again."),
     "MissingSubscriptionRegistration": (
@@ -38,6 +42,10 @@ _BY_CODE = {
 
 
 def explain(subject: str, refusal: Refusal) -> Problem:
+    if refusal.claims:
+        sign_in = commands.command("az", "login", "--claims-challenge", refusal.claims)
+        next_step = "Azure wants a fresh sign-in, or one with MFA. Run this, then the same command again:"
+        return Problem("sign-in", subject, str(refusal), next_step, (sign_in,))
     code, next_step = _BY_CODE.get(refusal.code) or _by_status(refusal)
     return Problem(code, subject, str(refusal), next_step)
 
@@ -49,6 +57,8 @@ def _by_status(refusal: Refusal) -> tuple[str, str]:
         return "unreachable", "For a private cluster, open a tunnel and pass --kube-context; or pass --no-cluster."
     if refusal.is_fault or refusal.is_busy:
         return "unreachable", "Check the network and any proxy, then run the same command again."
+    if refusal.service == "Azure" and refusal.status == 401:
+        return "sign-in", "Sign in again, then run the same command again."
     if refusal.status in (401, 403):
         return "not-allowed", "Ask an administrator for that access, then run the same command again."
     return "refused", "Put that right, then run the same command again."

@@ -98,9 +98,7 @@ def _connect(
     from provision.kube.client import Kube
 
     entra_token, sign_in = partial(_entra_token, azure), azure.sign_in
-    client = partial(
-        Kube, answer_timeout=sign_in.answer_timeout, drop_tokens_from_before=sign_in.drop_tokens_from_before
-    )
+    client = partial(Kube, answer_timeout=sign_in.answer_timeout, renew_token=sign_in.renew)
     subject = f"cluster {cluster.id.name}"
     if not cluster.running:
         next_step = "Start it, or pass --no-cluster to leave the account to a manifest."

@@ -33,6 +33,7 @@ class Survey:
         self._azure = site.azure
         self._tables: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
         self._locks: defaultdict[tuple[str, Hashable], threading.Lock] = defaultdict(threading.Lock)
+        self._failures: dict[tuple[str, Hashable], Exception] = {}
 
     def estate(self) -> Estate:
         """All that has been read so far."""
@@ -188,6 +189,13 @@ class Survey:
     def _once(self, table: str, key: Hashable, fetch: Callable[[], T]) -> T:
         with self._locks[table, key]:
             entries: dict[Hashable, T] = self._tables[table]
+            # A failure has been retried already, and each thread that asked again would wait as long.
+            if failure := self._failures.get((table, key)):
+                raise failure
             if key not in entries:
-                entries[key] = fetch()
+                try:
+                    entries[key] = fetch()
+                except Exception as error:
+                    self._failures[table, key] = error
+                    raise
             return entries[key]

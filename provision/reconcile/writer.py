@@ -1,5 +1,6 @@
 """Carries out one step. It looks before every attempt, so a step can be repeated after any failure or delay."""
 
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from provision.model.access import policy_allows
@@ -40,34 +41,40 @@ class Writer:
         # Good for a first attempt: what is written into a vault only adds, and can be repeated.
         self._ready_vaults: dict[ResourceId, Vault] = {}
 
-    def carry_out(self, step: steps.Step, subject: str, *, after_grant: bool) -> None:
-        """`after_grant` says that the right to do this was granted a moment ago."""
+    def carry_out(self, step: steps.Step, subject: str, *, after_grant: bool) -> steps.Step:
+        """Returns the step, or the one that had to take its place.
+
+        `after_grant` says that the right to do this was granted a moment ago.
+        """
         faults = 0
 
-        def attempt() -> NotYet | None:
+        def attempt() -> steps.Step | NotYet:
             nonlocal faults
             try:
-                self._attempt(step)
+                return self._attempt(step)
             except Refusal as refusal:
                 self._ready_vaults.clear()
                 faults += refusal.is_fault
                 if awaited := _worth_waiting_for(refusal, step, faults, after_grant):
                     return NotYet(f"{awaited} ({subject})", str(refusal), refusal.retry_after)
                 raise
-            return None
 
-        self._waiter.until(subject, attempt)
+        return self._waiter.until(subject, attempt)
+
+    def wait_until_usable(self, step: steps.Step) -> None:
         if isinstance(step, steps.CreateVault | steps.RecoverVault):
             self._ready_vault(step.vault)
+        elif isinstance(step, steps.RecoverKey):
+            self._waiter.until(f"key {step.key.name}", partial(self._is_back, step.key))
 
-    def _attempt(self, step: steps.Step) -> None:
+    def _attempt(self, step: steps.Step) -> steps.Step:
         match step:
             case steps.CreateIdentity():
                 self._create_identity(step)
             case steps.CreateCredential():
                 self._create_credential(step)
             case steps.CreateVault():
-                self._create_vault(step)
+                return self._create_vault(step)
             case steps.RecoverVault():
                 if isinstance(_known(self._azure.vaults.get(step.vault)), Absent):
                     self._azure.vaults.recover(step.vault, step.location, self._site.caller.tenant_id)
@@ -84,6 +91,7 @@ class Writer:
                     self._kube.create_namespace(step.name)
             case steps.WireAccount():
                 self._wire_account(step)
+        return step
 
     def _create_identity(self, step: steps.CreateIdentity) -> None:
         identity = _known(self._azure.identities.get(step.identity))
@@ -106,13 +114,13 @@ class Writer:
             if not (isinstance(now, tuple) and any(c.trusts(step.issuer, step.account) for c in now)):
                 raise
 
-    def _create_vault(self, step: steps.CreateVault) -> None:
+    def _create_vault(self, step: steps.CreateVault) -> steps.Step:
         vaults, caller = self._azure.vaults, self._site.caller
         found = _known(vaults.get(step.vault))
         if isinstance(found, Vault):
             if not found.was_created_by(caller.principal) or found.rbac != step.rbac:
                 raise Overtaken
-            return
+            return step
         try:
             vaults.create(
                 step.vault,
@@ -127,8 +135,8 @@ class Writer:
             if not (self._recover and refusal.is_soft_deleted_name):
                 raise
             vaults.recover(step.vault, step.location, caller.tenant_id)
-            self._ready_vault(step.vault)
-            raise Overtaken from refusal
+            return steps.RecoverVault(step.vault, step.location)
+        return step
 
     def _create_key(self, step: steps.CreateKey) -> None:
         self._ready_vault(step.key.parent)
@@ -145,11 +153,9 @@ class Writer:
         if isinstance(keys.summary(vault, key.name), Absent):
             keys.recover(vault, key.name)
 
-        def is_back() -> NotYet | None:
-            gone = isinstance(keys.summary(vault, key.name), Absent)
-            return NotYet(f"key {key.name} to come back") if gone else None
-
-        self._waiter.until(f"key {key.name}", is_back)
+    def _is_back(self, key: ResourceId) -> NotYet | None:
+        gone = isinstance(self._azure.keys.summary(self._ready_vault(key.parent), key.name), Absent)
+        return NotYet(f"key {key.name} to come back") if gone else None
 
     def _add_policy(self, step: steps.AddPolicy) -> None:
         object_id = self._principal(step.grantee).object_id

@@ -1,5 +1,6 @@
 """Passing faults are retried within bounds, and two runs at once lose nothing."""
 
+import json
 import re
 import time
 from dataclasses import replace
@@ -52,6 +53,58 @@ def test_every_request_fails_once(empty, shell, fault):
     assert_complete(empty, result)
 
 
+@pytest.mark.parametrize("fault", ["dropped", pytest.param("503", marks=pytest.mark.full)])
+def test_the_requests_for_roles_and_an_existing_account_fail_once(empty, shell, fault):
+    empty.kube.add_account("argocd", "aks-argocd")
+    requests = [
+        ("GET", "/roleAssignments$"),
+        ("GET", "/roleDefinitions"),
+        ("PUT", "/roleAssignments/"),
+        ("PATCH", "/aks-argocd$"),
+    ]
+    faults = [empty.fail(*request, **FAULTS[fault]) for request in requests]
+
+    result = shell.bootstrap(*SOPS, "--rbac", "--role", f"Reader@{empty.add_group('civic').id}")
+
+    assert [fault.path.pattern for fault in faults if fault.times] == []
+    assert (len(roles_of(empty, empty.identity("argocd").principal_id)), result.json["proofs"][0]["outcome"]) == (
+        2,
+        "proved",
+    )
+
+
+@pytest.mark.parametrize(("path", "status"), [("/vaults/civic-argocd$", 503), ("^/keys/sops-key", 429)])
+def test_a_pause_longer_than_the_timeout_is_not_taken(founding, shell, path, status):
+    founding.fail("GET", path, status, headers={"Retry-After": "3600"}, times=None)
+
+    assert shell.bootstrap(*SOPS, status=1).codes == ["unreachable"]
+
+
+def test_a_lasting_fault_is_not_tried_anew_for_each_workload(founding, shell):
+    workloads = [{"service_account": f"apps/app-{number}", "vault": "civic-argocd"} for number in range(10)]
+    cluster = {"name": "civic-aks", "resource_group": "civic"}
+    (shell.folder / "provision.yaml").write_text(json.dumps({"cluster": cluster, "workloads": workloads}))
+    founding.fail("GET", "/vaults/civic-argocd$", 503, times=None)
+
+    assert shell.bootstrap("-f", "provision.yaml", status=1).codes == ["unreachable"]
+    assert sum(request.status == 503 for request in founding.requests) == 5
+
+
+def with_oidc(azure, shell):
+    (shell.folder / "token").write_text(azure.oidc_token_for(azure.owner))
+    return shell.using(without=("AZURE_CLIENT_SECRET", "ARM_"), AZURE_FEDERATED_TOKEN_FILE="token")
+
+
+def test_a_vault_that_refuses_its_token_costs_no_other_token(founding, shell):
+    founding.fail("GET", "/rotationpolicy$", 401, times=None)
+    founding.after_write = lambda _: (shell.folder / "token").unlink(missing_ok=True)
+
+    result = with_oidc(founding, shell).bootstrap(*SOPS, "--no-prove", status=1)
+
+    assert (result.codes, len(result.json["resources"])) == (["withheld"], 5)
+    assert "does not take your sign-in" in result.stderr
+
+
 def test_retry_after_is_kept_to(founding, shell):
     paths = {"GET": "/vaults/civic-argocd$", "PUT": "/federatedIdentityCredentials/", "POST": "/serviceaccounts$"}
     for method, path in paths.items():
@@ -90,10 +143,11 @@ def test_a_fault_that_lasts_ends_the_run_after_a_few_tries(empty, shell, method,
     assert ("Done so far" if method == "PUT" else "No change to Azure") in result.stderr
 
 
-def test_tokens_that_expire_in_the_middle_of_a_run_are_renewed(empty, shell):
+@pytest.mark.parametrize("way", ["secret", "oidc"])
+def test_tokens_that_expire_in_the_middle_of_a_run_are_renewed(empty, shell, way):
     empty.after_write = lambda request: empty.expire_tokens() if "/vaults/" in request.path else None
 
-    assert_complete(empty, shell.bootstrap(*SOPS))
+    assert_complete(empty, (with_oidc(empty, shell) if way == "oidc" else shell).bootstrap(*SOPS))
     assert {"arm", "vault"} <= {request.service for request in empty.requests if request.status == 401}
 
 
@@ -129,8 +183,8 @@ def test_two_bootstraps_at_once_on_one_vault_and_identity(empty, shell, existing
     shared = ("--vault", "civic-argocd", *model)
     if existing:
         shell.bootstrap(*SOPS, *model)
-    empty.latency = 0.1
-    runs = [("a/one", "argocd"), ("a/two", "argocd"), ("a/three", "other")]
+    empty.latency, started = 0.1, time.monotonic()
+    runs = [("a/one", "argocd"), ("a/two", "argocd"), ("a/three", "other"), ("a/four", "third")]
 
     processes = [
         shell.start(
@@ -153,9 +207,12 @@ def test_two_bootstraps_at_once_on_one_vault_and_identity(empty, shell, existing
         _, said = process.communicate()
         assert process.returncode == 0, said
     vault = empty.vault("civic-argocd")
+    # They did run side by side: the last had begun before the first was through.
+    begun = [request.started for request in empty.requests if request.path.endswith("/managedClusters/civic-aks")]
+    assert max(begun) < min(r.started for r in empty.requests if r.path.endswith("/decrypt") and r.started > started)
     assert len(vault.keys["sops-key"].versions) == 1
     assert len(empty.identity("argocd").credentials) == 2 + existing
-    for principal in (empty.identity(name).principal_id for name in ("argocd", "other")):
+    for principal in (empty.identity(name).principal_id for name in ("argocd", "other", "third")):
         assert len(roles_of(empty, principal) if model else key_permissions(vault, principal)) == 1
 
 

@@ -1,11 +1,12 @@
 """What the caller could not have seen coming: Azure's refusal is explained, with what was done so far."""
 
+import json
 import signal
 from itertools import pairwise
 
 import pytest
 
-from tests.shell import CLIENT_ID, SOPS, key_permissions
+from tests.shell import CLIENT_ID, CLUSTER, SOPS, key_permissions
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ def test_a_soft_deleted_vault(founding, contributor):
     assert (result.codes, len(vault_puts(founding))) == (["soft-deleted"], 1)
     recovered = contributor.bootstrap(*SOPS, "--recover", status=1)
     assert (recovered.codes, recovered.json["workloads"][0]["key_url"]) == (["withheld"], key_url)
+    assert ("vault", "recover") in [(change["kind"], change["action"]) for change in recovered.json["applied"]]
     assert key_permissions(founding.vault("civic-argocd"), contributor.principal.object_id) == []
 
 
@@ -120,15 +122,69 @@ def test_a_wait_ends_at_the_timeout(empty, shell, delay, codes):
 def test_ctrl_c_stops_a_wait_and_says_what_was_done(empty, shell):
     empty.vault_creation_delay = 600
     process = shell.start("provision", "bootstrap", *SOPS, "--yes")
-    while "created identity" not in process.stderr.readline():
-        assert process.poll() is None
+    awaited = {"created identity", "waiting for vault"}
+    while awaited:
+        line = process.stderr.readline()
+        assert line
+        awaited = {words for words in awaited if words not in line}
 
     process.send_signal(signal.SIGINT)
 
     _, said = process.communicate(timeout=10)
     assert process.returncode == 1
     assert "Interrupted" in said
-    assert "identity argocd" in said.partition("Done so far")[2]
+    assert all(made in said.partition("Done so far")[2] for made in ("identity argocd", "vault civic-argocd"))
+
+
+def test_a_denial_is_told_when_the_run_then_ends_for_another_reason(empty, shell):
+    empty.deny_by_policy("Microsoft.KeyVault/vaults")
+    empty.after_write = lambda request: (
+        request.path.endswith("/serviceaccounts") and not empty.fail("GET", "/aks-argocd$", 503, times=None)
+    )
+
+    assert shell.bootstrap(*SOPS, status=1).codes == ["policy-denied", "unreachable"]
+
+
+def test_a_reply_that_nothing_expects_still_ends_with_the_report(empty, shell):
+    empty.after_write = lambda request: (
+        request.path.endswith("/accessPolicies/add") and not empty.fail("GET", "/keys/sops-key$", 200, times=None)
+    )
+
+    process = shell.start("provision", "bootstrap", *SOPS, "--yes", "--json")
+    printed, said = process.communicate(timeout=60)
+
+    document = json.loads(printed)
+    assert (process.returncode, [problem["code"] for problem in document["problems"]]) == (1, ["bug"])
+    assert "vault" in [change["kind"] for change in document["applied"]]
+    assert said.index("Traceback") < said.index("Done so far")
+
+
+def test_output_that_nobody_reads_ends_the_run_without_a_traceback(empty, shell):
+    process = shell.start("provision", "bootstrap", *SOPS, "--yes")
+    process.stdout.close()
+
+    said = process.stderr.read()
+
+    assert (process.wait(), empty.writes, "Traceback" in said) == (1, [], False)
+
+
+@pytest.mark.parametrize(
+    ("status", "azures_code", "claims", "code", "advice"),
+    [
+        (401, "RequestDisallowedByAzure", ', claims="e30="', "sign-in", "az login --claims-challenge e30="),
+        (401, "InvalidAuthenticationToken", "", "sign-in", "Sign in again"),
+        (403, "RequestDisallowedByAzure", "", "policy-denied", "another --location"),
+    ],
+)
+def test_what_no_role_would_lift_is_not_sent_to_an_administrator(
+    cluster, shell, status, azures_code, claims, code, advice
+):
+    challenge = {"WWW-Authenticate": f'Bearer realm="", error="insufficient_claims"{claims}'}
+    cluster.fail("PUT", "/userAssignedIdentities/new$", status, azures_code, challenge, times=None)
+
+    result = shell.bootstrap(*CLUSTER, "--service-account", "new/new", "--identity", "new", status=1)
+
+    assert (result.codes, advice in result.stderr) == ([code], True)
 
 
 def test_independent_writes_overlap_and_those_to_one_vault_do_not(empty, shell):

@@ -48,12 +48,14 @@ def test_a_canary_and_the_tokens_appear_nowhere(azure, shell, way):
 
     assert "POST civic-argocd.vault.azure.net/keys/sops-key/" in said[0]
     assert re.search(r"terraform plan in terraform", said[3])
-    assert "canary-of" not in "".join(said)
+    assert "canary-of-a-variable" not in "".join(said)
     files = [path for path in shell.folder.rglob("*") if path.is_file() and ".terraform" not in path.parts]
     assert "terraform plan" in (shell.folder / "spies/log").read_text()
     for text in (*said, *(path.read_text(errors="replace") for path in files)):
         assert not TOKEN.search(text)
-        assert not any(secret in text for secret in (azure.owner.secret, cluster.local_token, "(value of"))
+        assert not any(
+            secret in text for secret in (azure.owner.secret, "canary-of-a-pod", cluster.local_token, "(value of")
+        )
 
 
 @pytest.mark.parametrize(
@@ -79,3 +81,13 @@ def test_a_redirect_is_not_followed(founding, shell, path):
     shell.bootstrap(*SOPS, "--timeout", "1", status=1)
 
     assert founding.refused_hosts == []
+
+
+def test_a_vault_that_asks_for_another_services_token_gets_none(founding, shell):
+    challenge = (
+        f'Bearer authorization="https://login.test/{founding.tenant_id}", resource="https://management.azure.com"'
+    )
+    founding.fail("GET", "^/keys/", 401, headers={"WWW-Authenticate": challenge}, times=None)
+
+    assert "challenge is not a vault's" in shell.bootstrap(*SOPS, "--no-prove", status=1).stderr
+    assert {request.principal for request in founding.requests if request.service == "vault"} == {None}

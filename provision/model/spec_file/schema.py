@@ -1,6 +1,4 @@
-"""The JSON Schema, for editors: python -m provision.model.spec_file.schema > docs/provision.schema.json
-
-It holds the keys and their types. Names, and whether workloads agree, are left to the reader."""
+"""The JSON Schema, for editors: the keys and their types. Names, and whether workloads agree, are the reader's."""
 
 import json
 from typing import Any
@@ -36,7 +34,3 @@ def _schema(field: Field) -> dict[str, Any]:
     if field is WORKLOAD:
         schema["anyOf"] = [{"required": ["service_account"]}, {"required": ["preset"]}]
     return schema | {"properties": {name: _schema(key) for name, key in field.keys.items()}}
-
-
-if __name__ == "__main__":
-    print(schema_text(), end="")

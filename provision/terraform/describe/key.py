@@ -95,6 +95,9 @@ def _withheld(estate: Estate, vault: Vault, sealed: Unreadable, subject: str) ->
     if sealed.obstacle in ("firewall", "unreachable"):
         next_step = "Run this again, and Terraform too, from a network that reaches the vault; or --exclude the key."
         return problem(f"the vault cannot be reached from here. {sealed.message}", next_step)
+    if sealed.obstacle == "token":
+        next_step = "Sign in again, to the vault's own tenant; or --exclude the key."
+        return problem(f"the vault does not take your sign-in. {sealed.message}", next_step)
     grant = commands.let_plan_keys(estate.caller.principal, vault)
     cause = (
         "you may not read the key and its rotation policy in the vault itself, "

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ kubectl -n argocd create serviceaccount aks-argocd
 kubectl -n argocd annotate serviceaccount aks-argocd "azure.workload.identity/client-id=$1"
 """
 AZ_LOGIN = 'az login --service-principal -u "$AZURE_CLIENT_ID" -p="$AZURE_CLIENT_SECRET" --tenant "$AZURE_TENANT_ID"'
+SIGN_IN_VARIABLES = ("AZURE_CLIENT", "AZURE_TENANT", "AZURE_SUBSCRIPTION", "ARM_")
 # Azure's limit on lists of identities and credentials in one subscription.
 LISTS_PER_SECOND = 5
 
@@ -88,7 +90,7 @@ def help_() -> Iterator[Row]:
 
 
 def bootstrap() -> Iterator[Row]:
-    times: dict[str, list[float]] = {"script": [], "first": [], "second": []}
+    times: dict[str, list[float]] = defaultdict(list)
     with Sandbox("real") as sandbox:
         # In turns, so that a slow spell of the machine falls on all three. The first round only warms the caches.
         for _ in range(RUNS + 1):
@@ -98,26 +100,33 @@ def bootstrap() -> Iterator[Row]:
                 sandbox.latency = LATENCY
                 known = {"ME": sandbox.owner.object_id, "ISSUER": sandbox.cluster("civic-aks").issuer}
                 times["script"].append(run(BY_HAND, sandbox.environment() | known, folder).seconds)
-                start_over(sandbox)
-                sandbox.latency = LATENCY
-                for which in ("first", "second"):
-                    times[which].append(run(f"{BOOTSTRAP} --no-prove --yes", sandbox.environment(), folder).seconds)
-    script, first, second = (runs[1:] for runs in times.values())
+            for way in ("a client secret", "`az login`"):
+                with tempfile.TemporaryDirectory() as folder:
+                    start_over(sandbox)
+                    environment = sandbox.environment()
+                    if way == "`az login`":
+                        run(AZ_LOGIN, environment, folder)
+                        environment = {n: v for n, v in environment.items() if not n.startswith(SIGN_IN_VARIABLES)}
+                    sandbox.latency = LATENCY
+                    for work in (f"`bootstrap --no-prove` from nothing, with {way}", f"A second one, with {way}"):
+                        times[work].append(run(f"{BOOTSTRAP} --no-prove --yes", environment, folder).seconds)
+    script = times.pop("script")[1:]
     yield Row("The six objects by a script of `az` and `kubectl`", spread(script))
-    for work, runs, most in (("`bootstrap --no-prove` from nothing", first, 0.5), ("A second one", second, 0.4)):
+    for work, (_, *runs) in times.items():
+        most = 0.4 if "second" in work else 0.5
         share = statistics.median(runs) / statistics.median(script)
         yield Row(work, f"{spread(runs)}, {share:.2f} of the script", f"at most {most}", share <= most)
 
 
 def seed(sandbox: Sandbox, identities: int) -> None:
-    """Ten accounts for each identity, one of them its own. One identity in ten decrypts, a hundred to a vault."""
+    """Ten accounts for each identity, one of them its own. One identity in ten decrypts, ten to a vault."""
     start_over(sandbox)
     cluster, accounts = sandbox.cluster("civic-aks"), []
     assert cluster
     for number in range(identities):
         identity, namespace = sandbox.add_identity(f"app-{number}", "civic"), f"team-{number // 50}"
         sandbox.add_credential(identity, "app", cluster.issuer, f"system:serviceaccount:{namespace}:app-{number}")
-        if number % 1000 == 0:
+        if number % 100 == 0:
             vault = sandbox.add_vault(f"vault-{number}", "civic", enablePurgeProtection=True)
             sandbox.add_key(vault, "sops-key")
             sandbox.add_policy(vault, sandbox.owner.object_id, keys=["Get", "GetRotationPolicy"])
@@ -181,12 +190,10 @@ def throttled() -> Iterator[Row]:
         seed(sandbox, 1000)
         sandbox.rate_limits = True
         done, _ = import_all(sandbox, 1000)
-        lists = [
-            r for r in sandbox.requests if r.path.endswith(("/federatedIdentityCredentials", "/userAssignedIdentities"))
-        ]
+        refused = sum(request.status == 429 for request in sandbox.requests)
         burst = LISTS_PER_SECOND * sandbox.quirks.identity_rate_window
-    forced = (sum(request.status == 200 for request in lists) - burst) / LISTS_PER_SECOND
-    refused = sum(request.status == 429 for request in lists)
+    # One list of credentials for each identity is the least that any tool could make.
+    forced = (1000 - burst) / LISTS_PER_SECOND
     measured = (
         f"{done.seconds:.0f} s, {done.seconds / forced:.2f} times the {forced:.0f} s that they force; {refused} refused"
     )

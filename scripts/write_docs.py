@@ -11,7 +11,9 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def commands_page() -> str:
-    sections = ["# Commands\n\nAs `--help` prints them. The [reference](reference.md) has the exit statuses and the JSON."]
+    sections = [
+        "# Commands\n\nAs `--help` prints them. The [reference](reference.md) has the exit statuses and the JSON."
+    ]
     top = click.Context(program, info_name="provision", terminal_width=116, **program.context_settings)
     sections.append(f"```\n{program.get_help(top)}\n```")
     for name, command in program.commands.items():

@@ -6,6 +6,12 @@ pytest.register_assert_rewrite("tests.shell")
 from tests.shell import Shell  # noqa: E402
 
 
+@pytest.fixture(autouse=True)
+def _own_home(monkeypatch, tmp_path_factory):
+    """kubelogin keeps its tokens there, and with an earlier test's it would not sign in at all."""
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+
+
 @pytest.fixture(scope="session")
 def _running_sandbox():
     with Sandbox("real") as sandbox:

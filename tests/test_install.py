@@ -14,6 +14,7 @@ import pytest
 
 from tests.shell import Shell
 
+ENVIRONMENT = dict(os.environ)
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
@@ -25,7 +26,7 @@ def outside(tmp_path):
     for name in (name for name in listed.split("\0") if (ROOT / name).is_file()):
         (tmp_path / "source" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "source" / name)
-    return Shell(tmp_path, dict(os.environ)).using(without=("PYTHONPATH", "GIT_"))
+    return Shell(tmp_path, ENVIRONMENT).using(without=("PYTHONPATH", "GIT_"))
 
 
 def wheel(outside):

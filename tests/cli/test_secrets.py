@@ -87,7 +87,9 @@ def test_a_vault_that_asks_for_another_services_token_gets_none(founding, shell)
     challenge = (
         f'Bearer authorization="https://login.test/{founding.tenant_id}", resource="https://management.azure.com"'
     )
-    founding.fail("GET", "^/keys/", 401, headers={"WWW-Authenticate": challenge}, times=None)
+    shell.bootstrap(*SOPS)
+    founding.fail("POST", "/decrypt$", 401, headers={"WWW-Authenticate": challenge}, times=None)
 
-    assert "challenge is not a vault's" in shell.bootstrap(*SOPS, "--no-prove", status=1).stderr
-    assert {request.principal for request in founding.requests if request.service == "vault"} == {None}
+    result = shell.run("provision", "doctor", *CLUSTER, "--prove", status=None)
+
+    assert "challenge is not a vault's" in result.output

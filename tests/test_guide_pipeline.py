@@ -73,6 +73,7 @@ def assert_both_jobs_pass(azure, folder, pipeline):
     assert azure.writes == []
 
 
+@pytest.mark.full
 def test_both_jobs_pass_until_the_credential_is_gone(empty, shell):
     commit(shell)
     pipeline = grant(empty, shell)

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
 from tests.pods import USE, controller, deploy, roll_out
@@ -97,6 +98,7 @@ def test_flux(empty, shell):
     assert_decrypts_as(empty, shell, *names[:2])
 
 
+@pytest.mark.full
 def test_an_existing_cluster(cluster, shell):
     printed = follow(shell, "existing-cluster.md")
 

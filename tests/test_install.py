@@ -61,7 +61,7 @@ def test_it_installs_with_the_newest_dependencies_and_runs_the_demo(outside, pac
     assert_runs_the_demo(outside.using(PATH=programs))
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.full)])
 def test_it_installs_beside_the_pinned_dependencies_and_runs_the_demo(outside, package):
     outside.run(sys.executable, "-m", "venv", "--without-pip", "fresh")
     python = outside.folder / "fresh/bin/python"

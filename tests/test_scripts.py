@@ -26,17 +26,18 @@ def live_check(azure, shell, *flags, status=0):
     return shell.using(TMPDIR=shell.folder).run("bash", script, *named, *flags, status=status)
 
 
-@pytest.mark.parametrize("models", [("--model", "rbac"), pytest.param((), marks=pytest.mark.full)])
-def test_the_live_check_holds_in_the_sandbox_and_touches_only_its_own(founding, shell, models):
-    result = live_check(founding, shell, "--yes", *models)
+@pytest.mark.full
+def test_the_live_check_holds_in_the_sandbox_and_touches_only_its_own(founding, shell):
+    result = live_check(founding, shell, "--yes")
 
-    assert result.stdout.count("  ok  ") == (11 if models else 22)
-    assert result.stdout.count("az keyvault delete") == (1 if models else 2)
+    assert result.stdout.count("  ok  ") == 22
+    assert result.stdout.count("az keyvault delete") == 2
     assert all(
         request.method != "DELETE" and "provcheck-" in f"{request.path}{request.body}" for request in founding.writes
     )
 
 
+@pytest.mark.full
 def test_the_live_check_makes_nothing_where_terraform_cannot_reach_the_cluster(azure, shell):
     azure.add_cluster("civic-aks", "civic", entra=False)
 
@@ -50,7 +51,7 @@ def test_the_live_check_asks_first_and_stops_at_a_failure(empty, shell):
     assert empty.requests == []
     empty.deny_by_policy("Microsoft.KeyVault/vaults")
 
-    result = live_check(empty, shell, "--yes", status=1)
+    result = live_check(empty, shell, "--yes", "--model", "rbac", status=1)
 
     assert "FAILED  bootstrap from nothing" in result.stdout
     assert result.stdout.count("az identity delete") == 1

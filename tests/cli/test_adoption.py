@@ -170,6 +170,7 @@ def test_the_run_closes_with_what_is_left_to_do(founding, shell):
     assert deployment["spec"]["template"]["metadata"]["labels"]["azure.workload.identity/use"] == "true"
 
 
+@pytest.mark.full
 def test_kube_context_must_lead_to_the_cluster(founding, shell):
     founding.add_cluster("other", "civic")
 

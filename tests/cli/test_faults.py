@@ -80,6 +80,7 @@ def test_a_pause_longer_than_the_timeout_is_not_taken(founding, shell, path, sta
     assert shell.bootstrap(*SOPS, status=1).codes == ["unreachable"]
 
 
+@pytest.mark.full
 def test_a_lasting_fault_is_not_tried_anew_for_each_workload(founding, shell):
     workloads = [{"service_account": f"apps/app-{number}", "vault": "civic-argocd"} for number in range(10)]
     cluster = {"name": "civic-aks", "resource_group": "civic"}

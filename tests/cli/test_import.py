@@ -112,6 +112,7 @@ def test_lists_are_asked_for_once_and_shared_objects_appear_once(cluster, shell)
     assert min(later - earlier for earlier, later in zip(starts, starts[3:], strict=False)) < cluster.latency
 
 
+@pytest.mark.full
 def test_more_accounts_than_one_page(cluster, shell):
     for number in range(501):
         cluster.kube.add_account("crowd", f"account-{number}")

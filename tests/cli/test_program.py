@@ -84,6 +84,7 @@ def test_the_demo_tells_the_whole_story(shell):
     assert list(shell.folder.iterdir()) == []
 
 
+@pytest.mark.full
 def test_the_demo_runs_without_the_real_tools_and_says_what_it_skipped(shell):
     result = shell.using(PATH=Path(sys.executable).parent).run("provision", "demo")
 

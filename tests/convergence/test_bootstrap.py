@@ -146,6 +146,7 @@ def test_a_contributor_on_one_group_succeeds(empty, shell_of, lists_forbidden):
         contributor.assert_imports_only(6)
 
 
+@pytest.mark.full
 def test_deferred_grants_are_finished_by_the_printed_commands(empty, shell, shell_of):
     group = empty.add_group("civic").id
     contributor = shell_of(("Contributor", group))
@@ -181,6 +182,7 @@ def test_a_key_that_the_caller_cannot_read_is_withheld_until_it_can(founding, sh
     contributor.assert_imports_only(6)
 
 
+@pytest.mark.full
 def test_an_operator_can_plan_in_ci(empty, shell, shell_of):
     ci = shell_of(("Reader", f"/subscriptions/{empty.subscription_id}"))
 

@@ -10,7 +10,7 @@ from tests.doctor.world import World, findings
 from tests.shell import CLUSTER, SOPS, Shell
 
 
-@pytest.mark.parametrize("cloud", ["usgovernment", "china"])
+@pytest.mark.parametrize("cloud", ["usgovernment", pytest.param("china", marks=pytest.mark.full)])
 def test_bootstrap_import_and_doctor(azure, tmp_path, cloud):
     azure.reset(cloud)
     ESTATES["empty"].build(azure)

@@ -112,7 +112,8 @@ def test_a_malformed_import_id_is_reported_with_the_right_one(cluster, shell):
     assert (cluster.writes, sorted(shell.files())) == ([], ["imports.tf", "main.tf"])
 
 
-@pytest.mark.parametrize("tools", ["current", pytest.param("oldest", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("tools", ["current", "oldest"])
 def test_modules_loops_and_computed_names(cluster, shell, tools):
     """A module from git under for_each, one by path under count, and a for_each over a principal ID."""
     shell, plans = counting_plans(shell) if tools == "current" else (shell.with_tools(tools), lambda: 3)
@@ -381,6 +382,7 @@ def test_bootstrap_takes_the_declared_names_and_leaves_managed_objects_to_terraf
     assert old_issuer in shell.files()[file].splitlines()[int(line) - 1]
 
 
+@pytest.mark.full
 def test_a_kill_leaves_no_temporary_file(cluster, shell):
     write_root(shell, {"main.tf": AZURERM + roots.identity()})
     trial = shell.folder / "terraform/provision-trial-imports.tf"

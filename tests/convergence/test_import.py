@@ -122,6 +122,7 @@ def test_keys_that_terraform_could_not_read_are_withheld(cluster, shell):
     shell.assert_imports_only(RESOURCES + 2 * len(closed))
 
 
+@pytest.mark.full
 def test_a_reader_gets_what_is_readable_and_the_grants_for_the_rest(cluster, shell, shell_of):
     rbac = cluster.add_vault("roles", "civic", rbac=True)
     cluster.add_key(rbac, "key")

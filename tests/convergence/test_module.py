@@ -220,6 +220,7 @@ def test_bad_input_is_refused_with_the_rule(shell, engine):
     assert [rule for n, (_, rule) in enumerate(cases) if rule not in "".join(told.get(n, []))] == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("engine", ENGINES)
 def test_names_sharing_and_sensitive_values(empty, shell, engine):
     long = AccountName("hush" + "n" * 59, "hush." + "a" * 150)
@@ -313,6 +314,7 @@ def test_outputs_that_spell_out_a_sensitive_name_are_sensitive(empty, shell, eng
     assert set(re.findall(r'output "(\w+)"', errors)) == {"hidden_id", "hidden_json", "hidden_url"}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("engine", ENGINES)
 def test_outputs_survive_the_controllers_secret(empty, shell, engine):
     shell, engine = with_engine(shell, engine)

@@ -73,6 +73,7 @@ def test_a_pipeline_without_a_secret(empty, root, way):
     )
 
 
+@pytest.mark.full
 def test_a_laptop_with_only_the_azure_cli(empty, shell):
     laptop = shell.az_login()
 
@@ -82,6 +83,7 @@ def test_a_laptop_with_only_the_azure_cli(empty, shell):
     laptop.assert_imports_only(3)
 
 
+@pytest.mark.full
 def test_a_cluster_with_local_accounts_goes_through_the_kubeconfig(azure, shell):
     azure.add_cluster("civic-aks", "civic")
     azure.add_cluster("current-context", "civic")

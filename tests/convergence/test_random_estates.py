@@ -23,8 +23,10 @@ def full(*values):
     ("tools", "version", "engine", "workloads", "seed"),
     [
         (*CURRENT, 200, 1),
-        (*TOFU, 200, 2),
-        (*OLDEST, 200, 3),
+        (*TOFU, 25, 2),
+        (*OLDEST, 25, 3),
+        full(*TOFU, 200, 2),
+        full(*OLDEST, 200, 3),
         full("azurerm-4.59", "4.59.0", "terraform", 200, 4),
         full("azurerm-4.62", "4.62.0", "terraform", 200, 5),
         full(*CURRENT, 2000, 6),

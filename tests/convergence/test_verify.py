@@ -93,6 +93,7 @@ def test_other_changes_fail_only_when_strict_and_a_new_provider_is_installed(roo
     assert verdicts(root.verify("--strict", status=1))["random_pet.other"]["fails"] is True
 
 
+@pytest.mark.full
 def test_a_failed_plan_fails_with_terraforms_reason(founding, root):
     founding.vault("civic-argocd").properties["publicNetworkAccess"] = "Disabled"
 
@@ -134,6 +135,7 @@ def test_it_takes_no_lock(root):
         holder.communicate("no\n")
 
 
+@pytest.mark.full
 def test_a_kill_leaves_no_plan_file(founding, root):
     root.terraform("init")
     process = root.start("provision", "verify", start_new_session=True)

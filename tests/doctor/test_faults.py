@@ -9,9 +9,11 @@ from tests.doctor.world import STATED, World, findings
 from tests.shell import Shell
 
 MENDED_WITH_AZ = ("audience", "key disabled", "key only wraps")
+FIRST_WITH_CODE = {fault.code: fault for fault in reversed(FAULTS)}
+CASES = [pytest.param(f, marks=() if FIRST_WITH_CODE[f.code] is f else pytest.mark.full) for f in FAULTS]
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", CASES, ids=lambda fault: fault.name)
 def test_the_cause_comes_first_and_its_fix_mends_it(empty, shell, fault):
     world = World(empty, shell, bool(fault.rbac))
     fault.apply(world)

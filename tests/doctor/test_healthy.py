@@ -208,6 +208,7 @@ def test_wrong_calls(empty, shell, arguments, status, said):
     assert said in World(empty, shell).doctor(*arguments, status=status).stderr
 
 
+@pytest.mark.full
 def test_flux_has_to_be_told_to_decrypt(empty, shell):
     world = World(empty, shell, name="flux")
     deploy(empty, "apps", "kustomize-controller", world.name)

@@ -113,8 +113,9 @@ def az_login(sb, tool) -> dict[str, str]:
     return variables
 
 
+@pytest.mark.full
 @real_cluster
-@pytest.mark.parametrize("engine", ["terraform", pytest.param("tofu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("engine", ["terraform", "tofu"])
 def test_terraform_imports_every_kind_of_object_without_a_change(sb, tool, tmp_path, engine):
     ESTATES["cluster"].build(sb)
     identity, vault = sb.identity("argocd"), sb.vault("civic-argocd")

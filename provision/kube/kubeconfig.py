@@ -11,7 +11,7 @@ from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.exec_provider import ExecProvider
 from kubernetes.config.kube_config import ConfigNode
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from provision.model.objects import AKS_SERVER_ID, ApiServer
 from provision.model.problems import BadInput, Failure, Problem, near_names
@@ -47,13 +47,23 @@ def from_context(name: str, entra_token: Token) -> Endpoint:
         user, user_folder = entries.get(("user", context.get("user")), ({}, Path()))
         return _endpoint(cluster, user, cluster_folder, user_folder, entra_token)
     except (OSError, YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
-        # A parser's message would quote the file, which holds credentials.
-        reason = str(error) if isinstance(error, OSError) else "it is not a complete kubeconfig"
         next_step = "Check it with `kubectl config view`."
-        raise BadInput(Problem("kube-context", subject, f"It cannot be read: {reason}.", next_step)) from error
+        raise BadInput(Problem("kube-context", subject, f"It cannot be read: {_why(error)}.", next_step)) from error
     except ConfigException as error:
         next_step = f"Make `kubectl --context {name} get namespaces` work first."
         raise Failure(Problem("kube-context", subject, f"Its login plugin failed: {error}", next_step)) from error
+
+
+def _why(error: Exception) -> str:
+    """A parser's own message would quote the file, which holds credentials."""
+    if isinstance(error, MarkedYAMLError) and error.problem_mark:
+        return f"{error.problem_mark.name} is not valid YAML at line {error.problem_mark.line + 1}"
+    if isinstance(error, KeyError):
+        missing = error.args[0]
+        return (
+            f"it has no {missing[0]} named {missing[1]}" if isinstance(missing, tuple) else f"an entry lacks {missing}"
+        )
+    return str(error) if isinstance(error, OSError) else "it is not a complete kubeconfig"
 
 
 def _merged_entries() -> dict[tuple[str, Any], tuple[Any, Path]]:

@@ -119,8 +119,6 @@ def _read(folder: Path) -> RootModule:
         errors += [f"{path.name}:{error_line}"] if error_line else []
         if f"# {MARK}".encode() in source:
             own_files.add(path.name)
-    lock = folder / LOCK_FILE
-    locked = parse(lock.read_bytes(), LOCK_FILE)[0] if lock.is_file() else []
     return RootModule(
         blocks=tuple(blocks),
         source_files=tuple(path.name for path in paths),
@@ -129,8 +127,16 @@ def _read(folder: Path) -> RootModule:
             path.name.lower().replace(".tofu", ".tf").removesuffix(".json") for path in folder.iterdir()
         ),
         syntax_errors=tuple(errors),
-        locked_versions={block.labels[0]: str(block.get("version")) for block in locked if block.labels},
+        locked_versions=_locked_versions(folder / LOCK_FILE),
     )
+
+
+def _locked_versions(lock: Path) -> dict[str, str]:
+    blocks, error_line = parse(lock.read_bytes(), LOCK_FILE) if lock.is_file() else ([], None)
+    if error_line:
+        cause = "It cannot be parsed, so the provider's version is unknown."
+        raise BadInput(Problem("unreadable", f"{lock}:{error_line}", cause, "Mend it, or restore it from git."))
+    return {block.labels[0]: str(block.get("version")) for block in blocks if block.labels}
 
 
 def _source_files(folder: Path) -> Iterator[Path]:

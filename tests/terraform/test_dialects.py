@@ -1,6 +1,7 @@
 import pytest
 from packaging.version import Version
 
+from provision.model.problems import BadInput
 from provision.terraform.dialects import Dialect, choose_dialect
 from provision.terraform.hcl import Attribute
 from provision.terraform.resource import CREDENTIAL, VAULT
@@ -70,3 +71,13 @@ def test_the_flag_comes_before_the_lock_file_and_that_before_the_constraint(tmp_
 def test_a_version_that_cannot_be_written_for(tmp_path, constraint, flag):
     with pytest.raises(ValueError, match=r"not supported|not allowed|no version|cannot be read|not a version"):
         choose_dialect(root_with(tmp_path, constraint), flag)
+
+
+def test_a_lock_file_that_cannot_be_parsed_is_not_taken_for_none(tmp_path):
+    conflict = '<<<<<<< HEAD\n  version = "4.59.0"\n=======\n  version = "4.74.0"\n>>>>>>> main\n'
+    (tmp_path / ".terraform.lock.hcl").write_text(f'provider "hashicorp/azurerm" {{\n{conflict}}}\n')
+
+    with pytest.raises(BadInput) as raised:
+        read_root(tmp_path)
+
+    assert ".terraform.lock.hcl:" in raised.value.problems[0].subject

@@ -73,9 +73,12 @@ def test_checks_proof_and_sops_agree_on_random_breakage(empty, shell, seed):
         flags = (f"apps/{world.name}", "--vault", world.vault.name)
 
         checked = world.doctor(*flags, status=None)
-        (proof,) = world.doctor(*flags, "--prove", status=None).json["proofs"]
+        proved = world.doctor(*flags, "--prove", status=None)
 
-        works = sops_decrypts(world, "secret.yaml")
-        assert (checked.status == 0, proof["outcome"] == "proved") == (works, works), [fault.name for fault in faults]
+        works, names = sops_decrypts(world, "secret.yaml"), [fault.name for fault in faults]
+        assert (proved.status == 0, proved.json["proofs"][0]["outcome"] == "proved") == (works, works), names
+        # With a stale client ID and no credential to trace, an app registration looks the same: that is "unknown".
+        untraceable = "identity made again" in names and findings(checked) == ["identity-not-found"]
+        assert (checked.status == 0) == (works or untraceable), names
         verdicts.append(works)
     assert set(verdicts) == {True, False}

@@ -62,7 +62,9 @@ class World:
         roll_out(self.azure, "apps", self.name, **options)
 
     def revoke(self):
-        (self.azure.role_assignments if self.vault.rbac else self.vault.policies).remove(self.grant)
+        grants = self.azure.role_assignments if self.vault.rbac else self.vault.policies
+        # It may have gone already, with its vault or key.
+        grants[:] = [grant for grant in grants if grant is not self.grant]
 
     def assign_instead(self, role, scope=None, principal=None, **options):
         self.revoke()

@@ -13,7 +13,7 @@ from provision.azure.policies import Authorize, Pace, Retries, WaitOutThrottling
 from provision.azure.sign_in import SignIn
 from provision.model.objects import Absent, Unreadable
 from provision.model.progress import Progress
-from provision.model.refusal import Refusal
+from provision.model.refusal import FIREWALL_DENIALS, Refusal
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -76,11 +76,7 @@ def read(request: Callable[[], T], service: str = "Azure") -> T | Absent | Unrea
         if refusal.status == 404 and refusal.code not in _NOT_A_MISSING_OBJECT:
             return Absent(group_missing=refusal.code == "ResourceGroupNotFound")
         if refusal.status == 403:
-            obstacles = {
-                "ForbiddenByFirewall": "firewall",
-                "ForbiddenByConnection": "firewall",
-                "KeyDisabled": "disabled",
-            }
+            obstacles = {**dict.fromkeys(FIREWALL_DENIALS, "firewall"), "KeyDisabled": "disabled"}
             return Unreadable(refusal.message, obstacles.get(refusal.code, "permission"))
         raise
 

@@ -72,8 +72,9 @@ class SignIn:
             try:
                 token = self._tokens[scopes] = self._credential.get_token(*scopes, claims=claims)
             except _SIGN_IN_ERRORS as error:
-                self._failures[scopes] = (time.monotonic(), self._explain(error))
-                raise Failure(self._explain(error)) from error
+                problem = self._explain(error)
+                self._failures[scopes] = (time.monotonic(), problem)
+                raise Failure(problem) from error
             return token
 
     def renew(self, authorization: str) -> None:

@@ -62,16 +62,18 @@ class Report:
         self.activity.stop()
         if isinstance(error, click.UsageError):
             return
+        # It stays 1 if the report itself is cut short.
+        status = 1
         try:
             self._close(error)
+            status = 1 if self.problems or self.found_fault else 0
         except BrokenPipeError:
-            self.found_fault = True
+            pass
         except Exception as second:
-            self.found_fault = True
             self._show_traceback(second)
         finally:
             # An ordinary exit would let the workers go on writing, wait for them, and then unload the SDKs.
-            os._exit(2 if isinstance(error, BadInput) else 1 if self.problems or self.found_fault else 0)
+            os._exit(2 if isinstance(error, BadInput) else status)
 
     def _close(self, error: BaseException | None) -> None:
         if isinstance(error, Failure):

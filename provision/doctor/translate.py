@@ -5,7 +5,7 @@ import re
 from provision.doctor.findings import Finding, error, unknown
 from provision.model.commands import command, on_cluster
 from provision.model.ids import AccountName
-from provision.model.refusal import VAULT_DENIALS, Refusal
+from provision.model.refusal import FIREWALL_DENIALS, VAULT_DENIALS, Refusal
 from provision.reconcile.explain import bind_role
 from provision.reconcile.site import Site
 
@@ -100,7 +100,7 @@ def _why_not_open(refusal: Refusal, account: AccountName, site: Site) -> tuple[s
             "Try again once the account exists and the cluster answers.",
             (),
         )
-    if refusal.code in ("ForbiddenByFirewall", "ForbiddenByConnection"):
+    if refusal.code in FIREWALL_DENIALS:
         return (
             "It signed in, but the vault's firewall does not admit this machine.",
             "Prove it from a network that is admitted.",

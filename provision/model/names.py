@@ -75,7 +75,7 @@ def _digest(text: str) -> str:
 
 
 def slight_flaw(found: str, expected: str) -> str | None:
-    """How an issuer or a subject that is not the expected one differs, if only a little."""
+    """How an issuer or a subject differs from the expected one. None only if it differs by more than a little."""
     if found.rstrip("/") == expected.rstrip("/"):
         return "by a trailing slash"
     if found.strip() == expected:

@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 
 from provision.model.ids import AccountName, ResourceId
+from provision.model.names import slight_flaw
 
 TOKEN_EXCHANGE_AUDIENCE = "api://AzureADTokenExchange"
 IDENTITY_BINDING_AUDIENCE = "api://AKSIdentityBinding"
@@ -106,7 +107,7 @@ class Credential:
 
     def nearly_trusts(self, issuer: str | None) -> bool:
         """True for that very issuer too."""
-        return self.issuer.strip().rstrip("/").lower() == (issuer or "").rstrip("/").lower()
+        return slight_flaw(self.issuer, issuer or "") is not None
 
 
 @dataclass(frozen=True)

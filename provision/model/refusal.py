@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 # How a vault says that the caller has no grant, or none that is in effect yet.
 VAULT_DENIALS = ("AccessDenied", "ForbiddenByPolicy", "ForbiddenByRbac")
+FIREWALL_DENIALS = ("ForbiddenByFirewall", "ForbiddenByConnection")
 
 
 @dataclass

@@ -81,7 +81,7 @@ class BootstrapRun:
         self._report.screen.line()
         try:
             with self._report.activity.working("Working"):
-                return bootstrap.run(reading, self._approve_later_plan)
+                return bootstrap.run(reading, lambda later: later, self._approve_later_plan)
         except BaseException:
             # Whatever ends the run, the writes that were refused before it are still to be explained.
             self._report.problems += bootstrap.journal.failed.values()

@@ -18,11 +18,11 @@ from provision.model.objects import Identity
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.spec import ME
 from provision.reconcile.discovery import Inventory, Search, read_estate, take_inventory
-from provision.reconcile.discovery.gaps import vanished
 from provision.reconcile.discovery.operators import check_operator
 from provision.reconcile.explain import account_reader_commands
 from provision.reconcile.site import Site
 from provision.reconcile.survey import Survey
+from provision.reconcile.vanished import vanished
 
 
 def run_import(

@@ -73,8 +73,11 @@ class Bootstrap:
         problems = (*self._site.problems, *(problem for _, found in resolved for problem in found))
         return replace(reading, plan=replace(reading.plan, problems=(*problems, *reading.plan.problems)))
 
-    def run(self, reading: Reading, approve: Callable[[Plan], None]) -> Outcome:
-        """Carries out an approved plan. `approve` is shown any later plan that holds more, and raises to refuse it."""
+    def run(self, reading: Reading, guard: Callable[[Reading], Reading], approve: Callable[[Plan], None]) -> Outcome:
+        """Carries out an approved plan.
+
+        Each later plan passes `guard` first. `approve` is shown any that holds more, and raises to refuse it.
+        """
         approved, pods = set(reading.plan.writes), reading.estate.pods
         waiter = Waiter(self._timeout, self._progress)
         for rounds_left in reversed(range(_MAX_ROUNDS)):
@@ -84,7 +87,7 @@ class Bootstrap:
             apply(recoveries or reading.plan.writes, writer, self.journal, self._progress)
             if self.journal.failed or not (recoveries or self.journal.overtaken) or not rounds_left:
                 break
-            reading = self._read_again(reading.targets, waiter)
+            reading = guard(self._read_again(reading.targets, waiter))
             if reading.plan.problems or not set(reading.plan.writes) <= approved:
                 approve(reading.plan)
                 approved |= set(reading.plan.writes)

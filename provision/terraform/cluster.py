@@ -3,43 +3,13 @@
 import base64
 from dataclasses import dataclass
 
-from provision.model.clouds import PUBLIC, Cloud
-from provision.model.objects import AKS_SERVER_ID, ApiServer, Cluster
+from provision.model.clouds import Cloud
+from provision.model.objects import ApiServer, Cluster
 from provision.model.problems import Problem
-from provision.terraform.hcl import Attribute, Block, Expression, Heredoc, Item, render_inline
+from provision.terraform.hcl import Attribute, Block, Expression, Item, render_inline
+from provision.terraform.kubelogin import exec_block
 from provision.terraform.labels import Names, slug
 from provision.terraform.root import RootModule
-
-# No one `--login` serves both a pipeline and a laptop, and kubelogin ignores ARM_OIDC_*. `printf` is built into the
-# shell, so the token never becomes an argument of a process.
-_KUBELOGIN = f"""\
-set -- get-token --server-id {AKS_SERVER_ID}
-if [ -n "$ARM_CLIENT_SECRET$ARM_CLIENT_CERTIFICATE_PATH" ]; then
-  exec kubelogin "$@" --login spn --use-azurerm-env-vars
-fi
-case "$ARM_USE_OIDC" in
-  [Tt]* | 1) set -- "$@" --login workloadidentity ;;
-  *) exec kubelogin "$@" --login azurecli ;;
-esac
-export AZURE_CLIENT_ID="$ARM_CLIENT_ID" AZURE_TENANT_ID="$ARM_TENANT_ID"
-if [ -n "$ARM_OIDC_TOKEN$ARM_OIDC_TOKEN_FILE_PATH" ]; then
-  unset ACTIONS_ID_TOKEN_REQUEST_TOKEN
-  export AZURE_FEDERATED_TOKEN_FILE="$ARM_OIDC_TOKEN_FILE_PATH"
-  [ -z "$ARM_OIDC_TOKEN" ] || AZURE_FEDERATED_TOKEN_FILE=/dev/stdin
-elif [ -n "$ARM_OIDC_REQUEST_TOKEN" ]; then
-  export ACTIONS_ID_TOKEN_REQUEST_TOKEN="$ARM_OIDC_REQUEST_TOKEN"
-  export ACTIONS_ID_TOKEN_REQUEST_URL="$ARM_OIDC_REQUEST_URL"
-fi
-printf %s "$ARM_OIDC_TOKEN" | kubelogin "$@"
-"""
-
-
-def _kubelogin(cloud: Cloud) -> str:
-    if cloud is PUBLIC:
-        return _KUBELOGIN
-    # One of its ways to sign in reads the flag, and another the variable.
-    script = _KUBELOGIN.replace(AKS_SERVER_ID, f"{AKS_SERVER_ID} --environment {cloud.go_name}")
-    return f"export AZURE_AUTHORITY_HOST=https://{cloud.login_host}/\n{script}"
 
 
 @dataclass(frozen=True)
@@ -120,18 +90,10 @@ class ClusterLocals:
 
     def _entra_sign_in(self) -> list[Item]:
         host, certificate = (self._add(what, value) for what, value in self._endpoint().items())
-        plugin = [
-            Attribute("api_version", "client.authentication.k8s.io/v1beta1"),
-            Attribute("command", "sh"),
-            Attribute("args", ["-c", Heredoc("SCRIPT", _kubelogin(self._access.cloud))]),
-        ]
-        comment = (
-            "Signs in as azurerm does: with an ARM_* secret or certificate, with OIDC, or else through the Azure CLI."
-        )
         return [
             Attribute("host", host),
             Attribute("cluster_ca_certificate", Expression(f"base64decode({certificate.text})")),
-            Block("exec", body=plugin, comment=comment),
+            exec_block(self._access.cluster, self._access.cloud),
         ]
 
     def _kubeconfig_sign_in(self) -> list[Item]:

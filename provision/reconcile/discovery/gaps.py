@@ -1,8 +1,8 @@
 """What a discovery could not see, each with the grant that would show it. Pure."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 
-from provision.model import commands, ids
+from provision.model import commands
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Unreadable
@@ -47,13 +47,3 @@ def _closed_scopes(estate: Estate, subscriptions: Iterable[ResourceId]) -> list[
         for subscription in subscriptions
         if subscription in estate.closed_scopes
     ]
-
-
-def vanished(estate: Estate, search: Search, declared: Mapping[ResourceId, str]) -> Iterator[Problem]:
-    """Identities that a root declares and that a complete listing did not show."""
-    complete = {*(search.identity_groups or search.subscriptions)} - estate.closed_scopes
-    for identity, address in sorted(declared.items()):
-        listed = {identity.group_id, identity.group_id.parent} & complete
-        if identity.is_a(ids.IDENTITY) and listed and identity not in estate.identities:
-            cause = "It no longer exists, so Terraform would fail to import it, or create it anew."
-            yield Problem("stale", address, cause, "If it is gone for good, remove its blocks and their imports.")

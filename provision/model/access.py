@@ -117,6 +117,21 @@ def role_uses_keys(estate: Estate, assignment: RoleAssignment) -> bool:
     return any(role_allows(estate, assignment, operation) for operation in _USE_KEY)
 
 
+def is_dormant_on(role: RoleDefinition, vault: Vault) -> bool:
+    """Whether this is a Key Vault data role, whose data actions the vault ignores because it uses access policies."""
+    providers = (action.partition("/")[0] for permission in role.permissions for action in permission.data_actions)
+    return not vault.rbac and any(fnmatchcase("microsoft.keyvault", provider.lower()) for provider in providers)
+
+
+def role_is_dormant(estate: Estate, assignment: RoleAssignment) -> bool:
+    """Whether the assignment is on or inside a vault that ignores its role.
+
+    False where the role or the vault was not read, and for a wider scope, which may reach other vaults.
+    """
+    role, vault = estate.roles.get(assignment.role_guid), estate.vault(assignment.scope.top)
+    return role is not None and vault is not None and is_dormant_on(role, vault)
+
+
 def _by_policy(estate: Estate, vault: Vault, principal_id: str, key_permission: str) -> Answer:
     if policy_allows(vault.policies_of(principal_id), key_permission):
         return Answer.YES

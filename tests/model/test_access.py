@@ -92,3 +92,24 @@ def test_roles_are_judged_by_their_actions(assignment, answer):
 )
 def test_the_callers_rights_flow_down_and_their_lack_flows_up(known, scope, answer):
     assert may(replace(ESTATE, caller_permissions=known), "me", access.ASSIGN_ROLE, scope) is answer
+
+
+@pytest.mark.parametrize(
+    ("permission", "scope", "rbac", "dormant"),
+    [
+        (Permission(data_actions=("Microsoft.KeyVault/vaults/secrets/getSecret/action",)), VAULT, False, True),
+        (Permission(data_actions=("*",)), KEY, False, True),
+        (ROLES["officer"], VAULT.child("secrets", "db"), False, True),
+        (ROLES["officer"], VAULT, True, False),
+        (ROLES["officer"], GROUP, False, False),
+        (ROLES["officer"], GROUP.resource(ids.VAULT, "unread"), False, False),
+        (ROLES["owner"], VAULT, False, False),
+        (Permission(data_actions=("Microsoft.Storage/*",)), VAULT, False, False),
+    ],
+)
+def test_a_data_role_is_dormant_on_a_vault_with_access_policies(permission, scope, rbac, dormant):
+    vaults = {VAULT: Vault(VAULT, "westus2", "t", "", rbac=rbac)}
+    estate = replace(ESTATE, vaults=vaults, roles={"role": RoleDefinition("role", "Role", permissions=(permission,))})
+
+    assert access.role_is_dormant(estate, RoleAssignment("1", str(scope), "app", "role")) is dormant
+    assert not access.role_is_dormant(estate, RoleAssignment("1", str(scope), "app", "unread-role"))

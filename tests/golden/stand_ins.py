@@ -40,11 +40,12 @@ def _live_values(azure):
         for assignment in azure.role_assignments:
             if assignment.principal_id == identity.principal_id:
                 values[f"{identity.name} as {assignment.role_name}"] = assignment.name
-    for account in ("argocd:aks-argocd", "flux-system:kustomize-controller", "monitoring:exporter"):
+    for account in ("argocd:aks-argocd", "flux-system:kustomize-controller", "monitoring:exporter", "apps:web"):
         values[f"{account.split(':')[0]} digest"] = credential_digest(
             cluster.issuer, f"system:serviceaccount:{account}"
         )
     for vault in azure.tenant.vaults.values():
         for key in vault.keys.values():
-            values[f"{vault.name} {key.name} version"] = key.latest.version
+            for number, version in enumerate(key.versions, 1):
+                values[f"{vault.name} {key.name} version {number}"] = version.version
     return {"__" + re.sub(r"\W", "_", name.lower()) + "__": value for name, value in values.items()}

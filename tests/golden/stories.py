@@ -21,6 +21,9 @@ def bootstrap_story(azure, shell):
         "first run": shell.bootstrap(*FROM_FILE).json,
         "rerun": shell.bootstrap(*FROM_FILE).json,
     }
+    azure.deny_by_policy("Microsoft.ManagedIdentity/userAssignedIdentities")
+    azure.kube.add_namespace("apps")
+    documents["failure"] = shell.bootstrap(*CLUSTER, "--service-account", "apps/web", status=1).json
     # Steps run side by side, and are listed as they finish.
     documents["first run"]["applied"].sort(key=lambda change: (change["kind"], change["name"]))
     return documents
@@ -50,5 +53,6 @@ def doctor_story(azure, shell):
     doctor = ("provision", "doctor", *CLUSTER, "--json")
     documents = {"healthy": shell.run(*doctor, SOPS[5], "--vault", "civic-argocd", "--prove", "--repo", ".").json}
     azure.identity("argocd").credential("aks-argocd").issuer = azure.cluster("civic-aks").issuer + "/"
+    azure.add_key(azure.vault("civic-argocd"), "sops-key", ops=["encrypt", "decrypt"])
     documents["broken"] = shell.run(*doctor, "--repo", ".", status=1).json
     return documents

@@ -57,7 +57,7 @@ import {
 
 import {
   to = azurerm_key_vault_key.civic_argocd_sops_key
-  id = "https://civic-argocd.vault.azure.net/keys/sops-key/__civic_argocd_sops_key_version__"
+  id = "https://civic-argocd.vault.azure.net/keys/sops-key/__civic_argocd_sops_key_version_1__"
 }
 
 import {
@@ -67,5 +67,5 @@ import {
 
 import {
   to = azurerm_key_vault_key.civic_flux_sops_key
-  id = "https://civic-flux.vault.azure.net/keys/sops-key/__civic_flux_sops_key_version__"
+  id = "https://civic-flux.vault.azure.net/keys/sops-key/__civic_flux_sops_key_version_1__"
 }

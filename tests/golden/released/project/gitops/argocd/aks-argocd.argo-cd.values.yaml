@@ -4,7 +4,7 @@ repoServer:
     create: true
     name: aks-argocd
     annotations:
-      azure.workload.identity/client-id: __argocd_client_id__
-      azure.workload.identity/tenant-id: __tenant__
+      azure.workload.identity/client-id: "__argocd_client_id__"
+      azure.workload.identity/tenant-id: "__tenant__"
   podLabels:
     azure.workload.identity/use: "true"

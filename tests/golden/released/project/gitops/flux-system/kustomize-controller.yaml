@@ -5,5 +5,5 @@ metadata:
   name: kustomize-controller
   namespace: flux-system
   annotations:
-    azure.workload.identity/client-id: __flux_client_id__
-    azure.workload.identity/tenant-id: __tenant__
+    azure.workload.identity/client-id: "__flux_client_id__"
+    azure.workload.identity/tenant-id: "__tenant__"

@@ -15,6 +15,7 @@ from typing import Any
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.progress import Progress
 from provision.model.request_log import LOG
+from provision.terraform.process_tree import run_process_tree
 from provision.terraform.root import RootModule
 
 _VERSION_FILES = {".opentofu-version": "tofu", ".terraform-version": "terraform"}
@@ -59,11 +60,12 @@ def wanted_engine(folder: Path, root: RootModule) -> tuple[str, str] | None:
     return next((("tofu", name) for name in root.source_files if ".tofu" in name), None)
 
 
-def find_engine(folder: Path, root: RootModule, requested: str | None) -> "Engine":
+def find_engine(folder: Path, root: RootModule, requested: str | None, timeout: float | None = None) -> "Engine":
+    """`timeout` is in seconds, and holds for each init, plan and show."""
     wanted = (requested, "--engine") if requested else wanted_engine(folder, root)
     for name in [wanted[0]] if wanted else ["terraform", "tofu"]:
         if path := shutil.which(name):
-            return Engine(Path(path).absolute(), folder)
+            return Engine(Path(path).absolute(), folder, timeout)
     cause = f"{wanted[1]} asks for {wanted[0]}, which" if wanted else "Neither terraform nor tofu"
     cause += " is not on the PATH." if wanted else " is on the PATH."
     problem = Problem("no-engine", "Terraform", cause, "Install it, or name a program with --engine.")
@@ -74,6 +76,7 @@ def find_engine(folder: Path, root: RootModule, requested: str | None) -> "Engin
 class Engine:
     program: Path
     folder: Path
+    timeout: float | None = None
 
     @property
     def name(self) -> str:
@@ -121,18 +124,15 @@ class Engine:
         # Not the rest: what is passed on may hold a variable's secret value.
         LOG.debug("%s %s in %s", self.program, arguments[0], self.folder)
         try:
-            return subprocess.run(
-                [self.program, *arguments],
-                cwd=self.folder,
-                env={**os.environ, "TF_IN_AUTOMATION": "1"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-            )
+            environment = {**os.environ, "TF_IN_AUTOMATION": "1"}
+            return run_process_tree([str(self.program), *arguments], self.folder, environment, self.timeout)
+        except subprocess.TimeoutExpired:
+            cause = f"`{self.name} {arguments[0]}` did not finish within {self.timeout:g} s, and was stopped."
+            next_step = "Check that the backend, Azure and the cluster can be reached, or give a longer --timeout."
+            raise Failure(Problem("timeout", f"folder {self.folder}", cause, next_step)) from None
         except OSError as error:
             problem = Problem(
-                "no-engine", str(self.program), f"It cannot be run: {error}", "Name another with --engine."
+                "no-engine", str(self.program), f"The program cannot be run: {error}", "Name another with --engine."
             )
             raise Failure(problem) from error
 

@@ -6,16 +6,22 @@ import tree_sitter_hcl
 from tree_sitter import Language, Node, Parser
 
 from provision.terraform.hcl import Attribute, Block, Expression, Template
+from provision.terraform.limits import DEEPEST, nested_too_deeply
 
 _HCL = Language(tree_sitter_hcl.language())
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))|([$%])\4\{", re.DOTALL)
 _SIMPLE_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+# Python refuses to convert a number of thousands of digits.
+_LONGEST_NUMBER = 100
 _WRAPPERS = ("expression", "literal_value", "collection_value", "template_expr")
+_NESTING = ("block", "tuple", "object", "function_call", "for_expr", "template_interpolation")
 
 
 def parse(source: bytes, file: str) -> tuple[list[Block], int | None]:
-    """Returns the blocks, and the line of the first syntax error if there is one."""
+    """Returns the blocks, and the line of the first syntax error if there is one. Raises BadInput past the limits."""
     root = Parser(_HCL).parse(source).root_node
+    if line := _first_too_deep(root):
+        raise nested_too_deeply(f"{file}:{line}")
     blocks = [item for body in _children(root, "body") for item in _items(body, file) if isinstance(item, Block)]
     return blocks, _first_error(root)
 
@@ -23,7 +29,23 @@ def parse(source: bytes, file: str) -> tuple[list[Block], int | None]:
 def _first_error(node: Node) -> int | None:
     if not node.has_error:
         return None
-    return next(filter(None, map(_first_error, node.children)), _line(node))
+    while inner := next((child for child in node.children if child.has_error), None):
+        node = inner
+    return _line(node)
+
+
+def _first_too_deep(root: Node) -> int | None:
+    pending = [(root, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if node.type in _NESTING:
+            depth += 1
+        if depth > DEEPEST:
+            return _line(node)
+        # Each level takes at least two nodes, so most blocks are too small to need a look.
+        if depth + node.descendant_count // 2 > DEEPEST:
+            pending += ((child, depth) for child in reversed(node.children))
+    return None
 
 
 def _items(body: Node, file: str) -> list[Attribute | Block]:
@@ -40,8 +62,9 @@ def _items(body: Node, file: str) -> list[Attribute | Block]:
 
 def _value(node: Node) -> object:
     inner = [child for child in node.named_children if child.type != "comment"]
-    if node.type in _WRAPPERS and len(inner) == 1:
-        return _value(inner[0])
+    while node.type in _WRAPPERS and len(inner) == 1:
+        node = inner[0]
+        inner = [child for child in node.named_children if child.type != "comment"]
     text = _text(node)
     match node.type:
         case "string_lit" | "quoted_template" if not _children(node, "template_directive"):
@@ -50,7 +73,7 @@ def _value(node: Node) -> object:
             return text == "true"
         case "null_lit":
             return None
-        case "numeric_lit" if text.isdigit():
+        case "numeric_lit" if text.isdigit() and len(text) <= _LONGEST_NUMBER:
             return int(text)
         case "tuple":
             return [_value(element) for element in _children(node, "expression")]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from provision.terraform.hcl import Attribute, Block, Expression, Item
+from provision.terraform.limits import is_too_deep, nested_too_deeply
 
 _LABELS = {"resource": 2, "data": 2, "module": 1, "provider": 1, "variable": 1, "output": 1, "backend": 1, "dynamic": 1}
 # JSON does not tell a block from a map, and these are the blocks that matter here.
@@ -16,11 +17,15 @@ _BARE = {"to", "provider", "ignore_changes"}
 
 
 def parse_json(source: bytes, file: str) -> tuple[list[Block], int | None]:
-    """Returns the blocks, and the line of a syntax error if there is one."""
+    """Returns the blocks, and the line of a syntax error if there is one. Raises BadInput past the limits."""
     try:
         document = json.loads(source)
     except ValueError as error:
         return [], getattr(error, "lineno", 1)
+    except RecursionError:
+        raise nested_too_deeply(file) from None
+    if is_too_deep(document):
+        raise nested_too_deeply(file)
     if not isinstance(document, dict):
         return [], 1
     return [block for name, value in document.items() for block in _blocks(name, (), value, file)], None

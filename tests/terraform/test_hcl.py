@@ -3,10 +3,16 @@
 import json
 import random
 import unicodedata
+from pathlib import Path
 
+import pytest
+
+from provision.model.problems import BadInput
 from provision.terraform.hcl import Attribute, Block, Expression, Template, render_file
 from provision.terraform.hcl_reader import parse
+from provision.terraform.json_reader import parse_json
 from provision.terraform.labels import Names
+from provision.terraform.limits import DEEPEST, read_source
 from tests.awkward import awkward_text
 
 
@@ -52,3 +58,49 @@ def test_labels_and_file_names_are_valid_and_unique():
 
     assert [names.label(name, "t.") for name in ("A-b", "a.b", "9é", "--")] == ["t.a_b_2", "t.a_b_3", "t._9e", "t.this"]
     assert [names.file(name) for name in ("identity-A", "x_override")] == ["identity-a-2.tf", "x-override.tf"]
+
+
+NESTED = {
+    "list": lambda n: "a = " + "[" * n + "]" * n,
+    "map": lambda n: "a = " + "{ a = " * n + "1" + " }" * n,
+    "call": lambda n: "a = " + "f(" * n + ")" * n,
+    "block": lambda n: "b {\n" * n + "}\n" * n,
+}
+
+
+@pytest.mark.parametrize("kind", NESTED)
+def test_nesting_is_read_up_to_the_limit_and_refused_past_it(kind):
+    def source(depth):
+        return f"locals {{\n{NESTED[kind](depth - 1)}\n}}\n".encode()
+
+    assert parse(source(DEEPEST), "main.tf")[1] is None
+    for depth in (DEEPEST + 1, 400, 20_000):
+        with pytest.raises(BadInput, match=r"main.tf:\d+") as refusal:
+            parse(source(depth), "main.tf")
+        assert refusal.value.problems[0].code == "invalid-hcl"
+
+
+def test_json_has_the_same_limit():
+    def source(depth):
+        return ('{"locals": {"a": ' + "[" * (depth - 2) + "]" * (depth - 2) + "}}").encode()
+
+    assert parse_json(source(DEEPEST), "main.tf.json")[1] is None
+    for depth in (DEEPEST + 1, 400, 20_000):
+        with pytest.raises(BadInput, match=r"main\.tf\.json"):
+            parse_json(source(depth), "main.tf.json")
+
+
+@pytest.mark.parametrize(
+    ("value", "error"),
+    [("(" * 5000 + "1" + ")" * 5000, None), ("1 + " * 5000 + "1", None), ("9" * 5000, None), ("!" * 5000 + "=", 2)],
+    ids=["parentheses", "sum", "number", "error"],
+)
+def test_a_long_expression_is_no_trouble(value, error):
+    assert parse(f"locals {{\n a = {value}\n}}\n".encode(), "main.tf")[1] == error
+
+
+def test_an_endless_file_is_refused():
+    with pytest.raises(BadInput) as refusal:
+        read_source(Path("/dev/zero"))
+
+    assert refusal.value.problems[0].code == "invalid-hcl"

@@ -1,0 +1,46 @@
+"""How large and how deeply nested Terraform's files and plans may be. docs/verify.md states the same numbers."""
+
+from pathlib import Path
+from typing import Any
+
+from provision.model.problems import BadInput, Problem
+
+MIB = 1024 * 1024
+LARGEST_SOURCE = 16 * MIB
+LARGEST_PLAN = 512 * MIB
+# Blocks, lists and maps inside each other. Whatever walks them does so by recursion.
+DEEPEST = 100
+
+
+def read_at_most(path: Path, size: int) -> bytes | None:
+    """Returns None for a longer file. A pipe or a device has no size to ask for beforehand."""
+    chunks, left = [], size
+    with path.open("rb") as file:
+        while chunk := file.read(MIB):
+            if (left := left - len(chunk)) < 0:
+                return None
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def read_source(path: Path) -> bytes:
+    """Returns the content of a Terraform file or a lock file. Raises BadInput past the limit, and OSError."""
+    source = read_at_most(path, LARGEST_SOURCE)
+    if source is None:
+        cause = f"The file is larger than {LARGEST_SOURCE // MIB} MiB, which is the most that provision reads."
+        raise BadInput(Problem("invalid-hcl", str(path), cause, "Split it into several files."))
+    return source
+
+
+def is_too_deep(document: object) -> bool:
+    """Whether parsed JSON has more than DEEPEST levels."""
+    level: list[Any] = [[document]]
+    for _ in range(DEEPEST + 1):
+        contents = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        level = [inner for content in contents for inner in content if isinstance(inner, (dict, list))]
+    return bool(level)
+
+
+def nested_too_deeply(place: str) -> BadInput:
+    cause = f"Blocks or values are nested more than {DEEPEST} deep, which is the most that provision reads."
+    return BadInput(Problem("invalid-hcl", place, cause, "Move the inner levels into a local value."))

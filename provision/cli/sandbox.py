@@ -2,9 +2,13 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from provision.sandbox import Sandbox
 
 EXAMPLE = """\b
 Examples:
@@ -39,21 +43,22 @@ def sandbox(estate: str, command: tuple[str, ...]) -> None:
             screen.line(Styled("Sandbox", "strong"), f" with the estate {estate}. {ESTATES[estate].description}")
             screen.line("Try: provision bootstrap --cluster civic-aks -g civic --service-account argocd/aks-argocd \\")
             screen.line("         --identity argocd --vault civic-argocd")
-            screen.line("Your shell's start-up files may set real credentials again. `exit` ends the sandbox.")
-        status = _run(command or [os.environ.get("SHELL") or "sh"], local.environment())
+            screen.line("The shell has a home folder of its own, and `az` is signed in. `exit` ends the sandbox.")
+        status = _run(command or [os.environ.get("SHELL") or "sh"], local)
     sys.exit(status)
 
 
-def _run(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def _run(command: Sequence[str], local: "Sandbox") -> int:
     import signal
     import subprocess
 
     try:
-        child = subprocess.Popen(command, env=environment)
+        child = subprocess.Popen(command, env=local.environment())
     except OSError as error:
         raise click.UsageError(f"{command[0]} cannot be run: {error.strerror}.") from error
     # Ctrl-C is meant for the command, which gets it from the terminal; the sandbox has to outlive it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    status = child.wait()
+    with local.janitor.watching(child.pid):
+        status = child.wait()
     return status if status >= 0 else 128 - status

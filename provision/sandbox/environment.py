@@ -40,14 +40,13 @@ def network(proxy_url: str, ca_file: Path) -> dict[str, str]:
 
 
 def sign_in(principal: Principal, tenant_id: str, subscription_id: str, cloud: Cloud) -> dict[str, str]:
-    values = {
-        "TENANT_ID": tenant_id,
-        "SUBSCRIPTION_ID": subscription_id,
-        "CLIENT_ID": principal.client_id,
-        "CLIENT_SECRET": principal.secret,
-    }
+    """A person has only the Azure CLI's sign-in."""
+    values = {"SUBSCRIPTION_ID": subscription_id}
+    if not principal.user_name:
+        tenant_id = principal.home_tenant or tenant_id
+        values |= {"TENANT_ID": tenant_id, "CLIENT_ID": principal.client_id, "CLIENT_SECRET": principal.secret}
     variables = {f"{prefix}_{name}": value for prefix in ("AZURE", "ARM") for name, value in values.items()}
-    variables["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
+    variables["AZURE_TOKEN_CREDENTIALS"] = "AzureCLICredential" if principal.user_name else "EnvironmentCredential"
     if cloud.name != "public":
         variables["ARM_ENVIRONMENT"] = cloud.name
         variables["AZURE_AUTHORITY_HOST"] = f"https://{cloud.login}/"
@@ -58,11 +57,14 @@ def sign_in(principal: Principal, tenant_id: str, subscription_id: str, cloud: C
 def tools(home: Path, kubeconfig: Path) -> dict[str, str]:
     """Keeps the tools' caches in `home`, and stops them from calling their makers."""
     return {
-        "AZURE_CONFIG_DIR": str(home / "azure"),
+        "HOME": str(home),
+        # kubelogin keeps its tokens here if this is set, and else in the home folder.
+        "XDG_CACHE_HOME": str(home / ".cache"),
+        "AZURE_CONFIG_DIR": str(home / ".azure"),
         "AZURE_CORE_COLLECT_TELEMETRY": "false",
         "AZURE_CORE_SURVEY_MESSAGE": "false",
         "CHECKPOINT_DISABLE": "1",
-        "KUBECACHEDIR": str(home / "kube"),
+        "KUBECACHEDIR": str(home / ".kube/cache"),
         "KUBECONFIG": str(kubeconfig),
         # Terraform's kubernetes provider reads this one instead.
         "KUBE_CONFIG_PATH": str(kubeconfig),

@@ -5,13 +5,14 @@ import threading
 from provision.sandbox.arm.service import ArmService
 from provision.sandbox.clouds import CI_HOST, CLOUDS
 from provision.sandbox.entra.ci import CiService
+from provision.sandbox.entra.graph import GraphService
 from provision.sandbox.entra.service import EntraService
 from provision.sandbox.keyvault.data_plane import VaultService
 from provision.sandbox.tenant import Tenant
 from provision.sandbox.transport.gateway import Gateway, Service
 from provision.sandbox.transport.messages import HttpRequest, Response
 
-CERTIFIED_HOSTS = (CI_HOST, *(host for c in CLOUDS.values() for host in (c.login, c.arm, f"*.{c.vault}")))
+CERTIFIED_HOSTS = (CI_HOST, *(host for c in CLOUDS.values() for host in (c.login, c.arm, c.graph, f"*.{c.vault}")))
 
 
 class Hosts:
@@ -24,6 +25,7 @@ class Hosts:
             # Clients of other clouds ask the public one whether their authority is genuine.
             **dict.fromkeys((tenant.cloud.login, CLOUDS["public"].login), EntraService(tenant)),
             tenant.cloud.arm: ArmService(tenant, lock),
+            tenant.cloud.graph: GraphService(tenant),
             CI_HOST: CiService(tenant),
         }
 

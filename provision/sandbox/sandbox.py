@@ -11,7 +11,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Self
 
-from provision.sandbox import environment
+from provision.sandbox import environment, home
+from provision.sandbox.aks import azure_rbac
 from provision.sandbox.aks import wire as aks_wire
 from provision.sandbox.aks.front import ClusterFront
 from provision.sandbox.aks.state import Cluster
@@ -20,10 +21,12 @@ from provision.sandbox.clouds import CLOUDS, Cloud
 from provision.sandbox.conditions import Conditions
 from provision.sandbox.entra import ci
 from provision.sandbox.entra.certificates import register_certificate
+from provision.sandbox.entra.host_identity import HostIdentityService
 from provision.sandbox.entra.state import EntraGroup, Principal
 from provision.sandbox.entra.tokens import TokenService
 from provision.sandbox.formats import new_guid, region
 from provision.sandbox.hosts import CERTIFIED_HOSTS, Hosts
+from provision.sandbox.janitor import Janitor
 from provision.sandbox.kube.admin import KubeAdmin
 from provision.sandbox.kube.control_plane import ControlPlane, ControlPlanes
 from provision.sandbox.kube.programs import find_programs
@@ -50,15 +53,18 @@ class Sandbox(Seeding, Conditions):
         self.tenant_id = new_guid()
         self.subscription_id = new_guid()
         self.owner = Principal("owner")
-        self._tokens = TokenService(self.tenant_id)
+        self._tokens = TokenService()
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             self.directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="provision-sandbox-")))
+            self.janitor = Janitor(self.directory)
+            cleanup.callback(self.janitor.dismiss)
             self.kubeconfig = self.directory / "kubeconfig"
             self.ca_file = self.directory / "ca.pem"
             self._client_files = self.directory / "clients"
-            authority = new_authority("Azure")
+            authority = self._authority = new_authority("Azure")
+            self._host_endpoint: Listener | None = None
             self.ca_file.write_bytes(authority.cert_pem.bytes())
             self._planes = ControlPlanes(self._programs, self.directory)
             cleanup.callback(self._planes.close)
@@ -85,14 +91,15 @@ class Sandbox(Seeding, Conditions):
         self._gateway.retire()
         self._planes.release_all()
         Conditions.__init__(self)
-        self.owner.certificates.clear()
-        self.owner.credentials.clear()
+        kept = {name: getattr(self.owner, name) for name in ("name", "object_id", "client_id", "secret", "job_token")}
+        vars(self.owner).update(vars(Principal(**kept)))
         shutil.rmtree(self._client_files, ignore_errors=True)
         self._begin(CLOUDS[cloud] if cloud else self._default_cloud)
 
     def _begin(self, cloud: Cloud) -> None:
         self.cloud = cloud
         self.tenant = Tenant(self.tenant_id, cloud, self, self._tokens, Throttle(self))
+        self.tenant.roles.update({role.guid: role for role in azure_rbac.ROLES})
         self.cluster_admins = EntraGroup("cluster-admins", self._planes.admin_group, {self.owner.object_id})
         self.tenant.directory.principals.append(self.owner)
         self.tenant.directory.groups.append(self.cluster_admins)
@@ -105,13 +112,20 @@ class Sandbox(Seeding, Conditions):
     # Ways in
 
     def environment(self, principal: Principal | None = None, base: Mapping[str, str] | None = None) -> dict[str, str]:
-        """`base`, or else this process's environment, with every real sign-in replaced by the principal's secret."""
-        principal = principal or self.owner
+        """`base`, or else this process's environment, with every real sign-in replaced by the principal's.
+
+        Each principal has a home folder of its own, in which the Azure CLI is signed in.
+        """
+        principal, base = principal or self.owner, os.environ if base is None else base
+        own_home = self._client_files / principal.client_id
+        home.sign_cli_in(own_home / ".azure", self.tenant, principal)
+        if base.get("HOME"):
+            home.link_settings(own_home, Path(base["HOME"]))
         return {
-            **environment.scrubbed(os.environ if base is None else base),
+            **environment.scrubbed(base),
             **environment.network(self.proxy_url, self.ca_file),
             **environment.sign_in(principal, self.tenant_id, self.subscription_id, self.cloud),
-            **environment.tools(self._client_files / principal.client_id, self.kubeconfig),
+            **environment.tools(own_home, self.kubeconfig),
         }
 
     def workload_environment(self, namespace: str, name: str, cluster: Cluster | None = None) -> dict[str, str]:
@@ -141,6 +155,26 @@ class Sandbox(Seeding, Conditions):
         ci.trust_ci(principal)
         return {"ACTIONS_ID_TOKEN_REQUEST_URL": ci.TOKEN_URL, "ACTIONS_ID_TOKEN_REQUEST_TOKEN": principal.job_token}
 
+    def azure_pipelines_environment(self, principal: Principal) -> dict[str, str]:
+        """The variables with which a job of Azure Pipelines asks for such a token."""
+        ci.trust_ci(principal)
+        return {
+            "SYSTEM_OIDCREQUESTURI": ci.PIPELINES_URL,
+            "SYSTEM_ACCESSTOKEN": principal.job_token,
+            "ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID": principal.service_connection,
+        }
+
+    def managed_identity_environment(self, principal: Principal) -> dict[str, str]:
+        """The variables that lead azurerm and the SDKs to a host's token endpoint, which is on loopback."""
+        if self._host_endpoint is None:
+            self._host_endpoint = Listener(
+                server_context(self._authority, LOOPBACK),
+                lambda request: self._gateway.handle(HostIdentityService(self.tenant), request),
+            )
+            self._cleanup.callback(self._host_endpoint.close)
+        url = f"https://{LOOPBACK}:{self._host_endpoint.port}/{principal.object_id}/token"
+        return {"ARM_MSI_ENDPOINT": url, "IDENTITY_ENDPOINT": url, "IDENTITY_HEADER": principal.job_token}
+
     def _client_file(self, suffix: str, content: bytes) -> Path:
         path = self._client_files / f"{new_guid()}.{suffix}"
         path.write_bytes(content)
@@ -160,17 +194,17 @@ class Sandbox(Seeding, Conditions):
         subscription: str | None = None,
     ) -> Cluster:
         """The kubelet and each of `addons` get an identity in the node resource group."""
-        home = self._group(group, subscription)
+        group = self._group(group, subscription)
         cluster = Cluster(
             name=name,
-            group=home,
-            location=home.location,
-            plane=self._take_plane(home.location),
+            group=group,
+            location=group.location,
+            plane=self._take_plane(group.location),
             entra=entra,
             oidc=oidc,
             workload_identity=workload_identity,
         )
-        nodes = partial(self.add_group, cluster.node_group, home.location, home.subscription)
+        nodes = partial(self.add_group, cluster.node_group, group.location, group.subscription)
         if kubelet_identity:
             cluster.kubelet_identity = self.add_identity(f"{name}-agentpool", nodes())
         cluster.addon_identities = {addon: self.add_identity(f"{addon.lower()}-{name}", nodes()) for addon in addons}
@@ -205,13 +239,16 @@ class Sandbox(Seeding, Conditions):
 
     def _connect(self, cluster: Cluster) -> None:
         front = ClusterFront(self.tenant, cluster)
-        cluster.plane.attach(partial(self._gateway.handle, front), front.identify)
+        cluster.plane.attach(partial(self._gateway.handle, front), front.identify, front.authorize)
         self._write_kubeconfig()
 
     def _write_kubeconfig(self) -> None:
         # `spn` takes the secret from the environment, where AKS's own `devicecode` would wait for a person.
         users = [
-            (cluster, aks_wire.kubelogin_user(self.tenant, "spn") if cluster.entra else aks_wire.local_user(cluster))
+            (
+                cluster,
+                aks_wire.kubelogin_user(self.tenant, cluster, "spn") if cluster.entra else aks_wire.local_user(cluster),
+            )
             for cluster in self.tenant.clusters.values()
         ]
         self.kubeconfig.touch(0o600)

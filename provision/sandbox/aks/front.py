@@ -5,10 +5,11 @@ import ssl
 from dataclasses import replace
 from urllib.parse import urlencode
 
+from provision.sandbox.aks import azure_rbac
 from provision.sandbox.aks.state import Cluster
 from provision.sandbox.clouds import AKS_SERVER_ID
 from provision.sandbox.entra.tokens import BadToken
-from provision.sandbox.kube.api import User, status_error
+from provision.sandbox.kube.api import Attempt, User, status_error
 from provision.sandbox.tenant import Tenant
 from provision.sandbox.transport.messages import HttpRequest, Refusal, Response, Unreachable
 
@@ -45,10 +46,19 @@ class ClusterFront:
         if not self._cluster.entra:
             return User("masterclient", ("system:masters",)) if token == self._cluster.local_token else None
         try:
-            object_id = self._tenant.tokens.verify(token, [AKS_SERVER_ID])["oid"]
+            claims = self._tenant.tokens.verify(token, [AKS_SERVER_ID])
         except BadToken:
             return None
-        return User(object_id, tuple(self._tenant.directory.with_groups(object_id) - {object_id}))
+        if claims["tid"] != (self._cluster.entra_tenant or self._tenant.id):
+            return None
+        object_id = claims["oid"]
+        groups = tuple(self._tenant.directory.with_groups(object_id) - {object_id})
+        return User(claims.get("upn") or object_id, groups, object_id)
+
+    def authorize(self, object_id: str, attempt: Attempt) -> bool:
+        """Whether Azure's roles allow it, as the API server asks its webhook once Kubernetes' own roles do not."""
+        cluster = self._cluster
+        return cluster.azure_rbac and azure_rbac.allows(self._tenant.access_of(object_id), cluster, attempt)
 
     def _has_local_certificate(self, request: HttpRequest) -> bool:
         if request.client_certificate is None:

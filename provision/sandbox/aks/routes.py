@@ -3,7 +3,7 @@
 from provision.sandbox.aks import wire
 from provision.sandbox.aks.state import CLUSTER_TYPE, Cluster
 from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall
-from provision.sandbox.transport.messages import Refusal, Response
+from provision.sandbox.transport.messages import Response
 from provision.sandbox.transport.routing import Routes
 
 CLUSTER = f"{GROUP}/providers/{CLUSTER_TYPE}/{{name}}"
@@ -20,7 +20,11 @@ def list_clusters(call: ArmCall) -> Response:
 
 @routes.on("GET", CLUSTER, f"{CLUSTER_TYPE}/read")
 def get_cluster(call: ArmCall) -> Response:
-    return Response.json(wire.cluster(call.tenant, call.existing(Cluster, CLUSTER_TYPE)))
+    cluster = call.find(Cluster, CLUSTER_TYPE)
+    if cluster is None:
+        message = f"Could not find the managed cluster {call['name']} in resource group {call['group']}."
+        return wire.error(404, "NotFound", message, "GetManagedCluster_NotFound")
+    return Response.json(wire.cluster(call.tenant, cluster))
 
 
 @routes.on("POST", CLUSTER + "/listClusterUserCredential", f"{CLUSTER_TYPE}/listClusterUserCredential/action")
@@ -29,9 +33,9 @@ def list_user_credential(call: ArmCall) -> Response:
     if not cluster.entra:
         user = wire.local_user(cluster)
     elif call.request.query.get("format") == "azure":
-        user = wire.auth_provider_user(call.tenant)
+        user = wire.auth_provider_user(call.tenant, cluster)
     else:
-        user = wire.kubelogin_user(call.tenant, "devicecode")
+        user = wire.kubelogin_user(call.tenant, cluster, "devicecode")
     return Response.json(wire.credentials(cluster, user, "clusterUser"))
 
 
@@ -39,5 +43,5 @@ def list_user_credential(call: ArmCall) -> Response:
 def list_admin_credential(call: ArmCall) -> Response:
     cluster = call.existing(Cluster, CLUSTER_TYPE)
     if cluster.entra:
-        raise Refusal(400, "BadRequest", "Getting static credential is not allowed: local accounts are disabled.")
+        return wire.error(400, "BadRequest", "Getting static credential is not allowed: local accounts are disabled.")
     return Response.json(wire.credentials(cluster, wire.local_user(cluster), "clusterAdmin"))

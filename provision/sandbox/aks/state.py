@@ -20,6 +20,10 @@ class Cluster(Resource):
     type: str = CLUSTER_TYPE
     plane: ControlPlane = field(repr=False)
     entra: bool = False
+    # The tenant whose tokens an Entra-enabled cluster takes, where that is not the subscription's.
+    entra_tenant: str | None = None
+    # Whether Azure's roles count inside the cluster, beside Kubernetes' own.
+    azure_rbac: bool = False
     oidc: bool = True
     workload_identity: bool = True
     # False makes the API server drop every connection, as a private cluster does to an outsider.

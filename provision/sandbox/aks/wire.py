@@ -12,6 +12,7 @@ from provision.sandbox.formats import Json, without_unset
 from provision.sandbox.identity.state import Identity
 from provision.sandbox.kube.api import KUBERNETES_VERSION
 from provision.sandbox.tenant import Tenant
+from provision.sandbox.transport.messages import Response
 
 AKS_CLIENT_ID = "80faf920-1908-4b52-b5ef-a8e7bedfc67a"
 
@@ -20,9 +21,66 @@ def _reference(identity: Identity) -> Json:
     return {"resourceId": identity.lower_case_id, "clientId": identity.client_id, "objectId": identity.principal_id}
 
 
+def error(status: int, code: str, message: str, subcode: str = "") -> Response:
+    """AKS's own errors have no `error` wrapper, unlike those that ARM gives in front of it."""
+    details = [{"code": "Unspecified", "message": message}]
+    return Response.json({"code": code, "details": details, "message": message, "subcode": subcode}, status)
+
+
+def _node_pool() -> Json:
+    switches = ("AutoScaling", "NodePublicIP", "EncryptionAtHost", "UltraSSD", "FIPS")
+    return {
+        "name": "system",
+        "count": 2,
+        "vmSize": "Standard_D2s_v5",
+        "osDiskSizeGB": 64,
+        "osDiskType": "Managed",
+        "kubeletDiskType": "OS",
+        "maxPods": 30,
+        "type": "VirtualMachineScaleSets",
+        "provisioningState": "Succeeded",
+        "powerState": {"code": "Running"},
+        "orchestratorVersion": KUBERNETES_VERSION,
+        "currentOrchestratorVersion": KUBERNETES_VERSION,
+        "mode": "System",
+        "osType": "Linux",
+        "osSKU": "AzureLinux",
+        "nodeImageVersion": "AKSAzureLinux-V3gen2-202601.13.0",
+        "upgradeSettings": {},
+        **{f"enable{switch}": False for switch in switches},
+    }
+
+
+def _network(cluster: Cluster) -> Json:
+    nodes = f"/subscriptions/{cluster.group.subscription}/resourceGroups/{cluster.node_group}"
+    pods, services = "192.168.0.0/16", "10.0.0.0/24"
+    return {
+        "networkPlugin": "azure",
+        "loadBalancerSku": "Standard",
+        "loadBalancerProfile": {
+            "managedOutboundIPs": {"count": 1},
+            "effectiveOutboundIPs": [{"id": f"{nodes}/providers/Microsoft.Network/publicIPAddresses/outbound"}],
+        },
+        "podCidr": pods,
+        "podCidrs": [pods],
+        "serviceCidr": services,
+        "serviceCidrs": [services],
+        "dnsServiceIP": "10.0.0.10",
+        "ipFamilies": ["IPv4"],
+        "outboundType": "loadBalancer",
+    }
+
+
 def cluster(tenant: Tenant, cluster: Cluster) -> Json:
     prefix = f"{cluster.name}-dns".lower()
-    entra = {"managed": True, "adminGroupObjectIDs": [cluster.plane.admin_group], "tenantID": tenant.id}
+    host, domain = f"{prefix}-{cluster.principal_id[:8]}", f"hcp.{cluster.location}.{tenant.cloud.aks}"
+    entra = {
+        "managed": True,
+        "adminGroupObjectIDs": [cluster.plane.admin_group],
+        "adminUsers": None,
+        "enableAzureRBAC": cluster.azure_rbac,
+        "tenantID": cluster.entra_tenant or tenant.id,
+    }
     addons = {name: {"enabled": True, "identity": _reference(i)} for name, i in cluster.addon_identities.items()}
     properties = {
         "provisioningState": "Succeeded",
@@ -30,19 +88,18 @@ def cluster(tenant: Tenant, cluster: Cluster) -> Json:
         "kubernetesVersion": KUBERNETES_VERSION,
         "currentKubernetesVersion": KUBERNETES_VERSION,
         "dnsPrefix": prefix,
-        "fqdn": f"{prefix}-{cluster.principal_id[:8]}.hcp.{cluster.location}.{tenant.cloud.aks}",
+        "fqdn": f"{host}.{domain}",
+        "azurePortalFQDN": f"{host}.portal.{domain}",
         "nodeResourceGroup": cluster.node_group,
-        "agentPoolProfiles": [
-            {
-                "name": "system",
-                "count": 2,
-                "vmSize": "Standard_D2s_v5",
-                "osType": "Linux",
-                "mode": "System",
-                "type": "VirtualMachineScaleSets",
-            }
-        ],
-        "networkProfile": {"networkPlugin": "azure", "loadBalancerSku": "standard", "outboundType": "loadBalancer"},
+        "agentPoolProfiles": [_node_pool()],
+        "maxAgentPools": 100,
+        "linuxProfile": {"adminUsername": "sandbox", "ssh": {"publicKeys": [{"keyData": "ssh-rsa sandbox"}]}},
+        "networkProfile": _network(cluster),
+        "storageProfile": {
+            part: {"enabled": True} for part in ("diskCSIDriver", "fileCSIDriver", "snapshotController")
+        },
+        "workloadAutoScalerProfile": {},
+        "supportPlan": "KubernetesOfficial",
         "servicePrincipalProfile": {"clientId": "msi"},
         "enableRBAC": True,
         "disableLocalAccounts": cluster.entra,
@@ -76,12 +133,12 @@ def local_user(cluster: Cluster) -> Json:
     }
 
 
-def kubelogin_user(tenant: Tenant, login: str) -> Json:
+def kubelogin_user(tenant: Tenant, cluster: Cluster, login: str) -> Json:
     options = {
         "--environment": tenant.cloud.kubelogin_name,
         "--server-id": AKS_SERVER_ID,
         "--client-id": AKS_CLIENT_ID,
-        "--tenant-id": tenant.id,
+        "--tenant-id": cluster.entra_tenant or tenant.id,
         "--login": login,
     }
     return {
@@ -95,21 +152,28 @@ def kubelogin_user(tenant: Tenant, login: str) -> Json:
     }
 
 
-def auth_provider_user(tenant: Tenant) -> Json:
+def auth_provider_user(tenant: Tenant, cluster: Cluster) -> Json:
     """The legacy `format=azure`."""
     config = {
         "apiserver-id": AKS_SERVER_ID,
         "client-id": AKS_CLIENT_ID,
         "config-mode": "1",
         "environment": tenant.cloud.kubelogin_name,
-        "tenant-id": tenant.id,
+        "tenant-id": cluster.entra_tenant or tenant.id,
     }
     return {"auth-provider": {"name": "azure", "config": config}}
 
 
 def kubeconfig(entries: Iterable[tuple[Cluster, Json]], role: str = "clusterUser") -> bytes:
     """A context for each cluster and its user. As with `az aks get-credentials`, the last one is current."""
-    document: Json = {"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []}
+    document: Json = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "preferences": {},
+        "clusters": [],
+        "users": [],
+        "contexts": [],
+    }
     for cluster, user in {cluster.name: (cluster, user) for cluster, user in entries}.values():
         user_name = f"{role}_{cluster.group.name}_{cluster.name}"
         authority = _encoded(cluster.plane.authority.cert_pem.bytes())

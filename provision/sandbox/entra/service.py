@@ -1,10 +1,11 @@
-"""Entra's endpoints: discovery and the client-credentials grant."""
+"""Entra's endpoints: discovery, the client-credentials grant, and the refresh of a person's session."""
 
 import time
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
 from provision.sandbox.entra import wire
+from provision.sandbox.entra.access_tokens import access_token, object_ids
 from provision.sandbox.entra.assertions import check_assertion
 from provision.sandbox.entra.state import Principal
 from provision.sandbox.entra.wire import aadsts
@@ -41,10 +42,15 @@ class EntraService:
     def answer(self, request: HttpRequest) -> Response:
         route, parameters = routes.find(request)
         authority = parameters["authority"]
-        at_home = request.host == self._tenant.cloud.login and authority.lower() == self._tenant.id
+        at_home = request.host == self._tenant.cloud.login and authority.lower() in self._known_tenants()
         if not at_home and authority.lower() not in ("common", "organizations"):
             raise aadsts(90002, f"Tenant '{authority}' not found.")
         return route.handler(Call(self._tenant, request, authority))
+
+    def _known_tenants(self) -> set[str]:
+        tenant = self._tenant
+        of_callers = (guid for principal in tenant.directory.principals for guid in principal.object_ids(tenant.id))
+        return {tenant.id, *of_callers, *filter(None, (cluster.entra_tenant for cluster in tenant.clusters.values()))}
 
 
 @routes.on("GET", "/{authority}/v2.0/.well-known/openid-configuration")
@@ -70,18 +76,22 @@ def discover_instance(call: Call) -> Response:
 def issue_token(call: Call) -> Response:
     tenant = call.tenant
     form = dict(parse_qsl(call.request.body.decode(errors="replace")))
-    if form.get("grant_type") != "client_credentials":
-        raise aadsts(70003, "The sandbox supports only the client-credentials grant.")
-    if call.authority.lower() != tenant.id:
-        raise aadsts(90002, "An application must name its tenant to sign in.")
-    client = _client(tenant, form.get("client_id", ""))
-    _authenticate(tenant, client, form)
-    audience = _audience(tenant, form)
-    object_id = client.object_id if isinstance(client, Principal) else client.principal_id
-    claims = {"app_displayname": client.name} if isinstance(client, Principal) else {"xms_mirid": client.id}
-    call.request.principal = object_id
+    authority = call.authority.lower()
+    if form.get("grant_type") not in ("client_credentials", "refresh_token"):
+        raise aadsts(70003, "The sandbox supports only the client-credentials and refresh-token grants.")
+    if authority in ("common", "organizations"):
+        raise aadsts(90002, "A client must name its tenant to sign in.")
+    client: Principal | Identity
+    if form["grant_type"] == "refresh_token":
+        client = _person(tenant, authority, form.get("refresh_token", ""))
+    else:
+        client = _client(tenant, form.get("client_id", ""))
+        if authority not in object_ids(tenant, client):
+            raise _unknown_application(client.client_id, authority)
+        _authenticate(tenant, client, form)
+    call.request.principal = object_ids(tenant, client)[authority]
     lifetime = tenant.conditions.token_lifetime
-    token = tenant.tokens.issue(audience, object_id, client.client_id, lifetime, **claims)
+    token = access_token(tenant, client, authority, _audience(tenant, form))
     return Response.json(
         {"token_type": "Bearer", "expires_in": lifetime, "ext_expires_in": lifetime, "access_token": token}
     )
@@ -99,7 +109,20 @@ def _client(tenant: Tenant, client_id: str) -> Principal | Identity:
                     "No matching federated identity record found for presented assertion.",
                 )
             return client
-    raise aadsts(700016, f"Application with identifier '{client_id}' was not found in the directory '{tenant.id}'.")
+    raise _unknown_application(client_id, tenant.id)
+
+
+def _unknown_application(client_id: str, directory: str) -> Refusal:
+    return aadsts(700016, f"Application with identifier '{client_id}' was not found in the directory '{directory}'.")
+
+
+def _person(tenant: Tenant, authority: str, refresh_token: str) -> Principal:
+    person = next((p for p in tenant.directory.principals if p.user_name and p.secret == refresh_token), None)
+    if person is None:
+        raise aadsts(70000, "The provided refresh token is not valid.")
+    if authority not in person.object_ids(tenant.id):
+        raise aadsts(50020, f"User account '{person.user_name}' does not exist in tenant '{authority}'.")
+    return person
 
 
 def _authenticate(tenant: Tenant, client: Principal | Identity, form: dict[str, str]) -> None:

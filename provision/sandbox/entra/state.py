@@ -1,4 +1,4 @@
-"""The directory: service principals and groups."""
+"""The directory: people, service principals and groups."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ def _new_secret() -> str:
 
 @dataclass(eq=False)
 class Principal:
-    """An application that can sign in: a person's stand-in, or a pipeline."""
+    """An application or a person that can sign in. Set its switches before asking for its environment."""
 
     name: str
     object_id: str = field(default_factory=new_guid)
@@ -25,6 +25,23 @@ class Principal:
     credentials: dict[str, Credential] = field(default_factory=dict, repr=False)
     # What its CI job presents to get an OIDC token.
     job_token: str = field(default_factory=_new_secret, repr=False)
+    # The Azure DevOps service connection that stands for it.
+    service_connection: str = field(default_factory=new_guid, repr=False)
+    # A sign-in name makes it a person, who signs in through the Azure CLI only.
+    user_name: str | None = None
+    # A guest's tokens have no `upn`.
+    guest: bool = False
+    # Set for a caller from another tenant, whose roles here are delegated through Azure Lighthouse.
+    home_tenant: str | None = None
+    # Further tenants that it can sign in to, each with its object ID there. A person is a guest in them.
+    other_tenants: dict[str, str] = field(default_factory=dict)
+    tokens_lack_oid: bool = False
+    # The resources for which Conditional Access refuses it a token, such as `https://vault.azure.net`.
+    blocked_resources: set[str] = field(default_factory=set)
+
+    def object_ids(self, sandbox_tenant: str) -> dict[str, str]:
+        """Its object ID in each tenant that it can sign in to."""
+        return {self.home_tenant or sandbox_tenant: self.object_id, **self.other_tenants}
 
 
 @dataclass(eq=False)
@@ -41,7 +58,8 @@ class Directory:
     groups: list[EntraGroup] = field(default_factory=list)
 
     def has(self, object_id: str) -> bool:
-        return any(p.object_id == object_id for p in self.principals) or self.has_group(object_id)
+        """A caller from another tenant has no object in this directory."""
+        return any(p.object_id == object_id and not p.home_tenant for p in self.principals) or self.has_group(object_id)
 
     def has_group(self, object_id: str) -> bool:
         return any(group.object_id == object_id for group in self.groups)

@@ -1,8 +1,9 @@
 """Signing and checking access tokens."""
 
 import itertools
+import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import jwt
 
@@ -23,25 +24,39 @@ class WrongAudience(BadToken):
 
 
 class TokenService:
-    def __init__(self, tenant_id: str) -> None:
-        self._tenant_id = tenant_id
+    def __init__(self) -> None:
         self._serials = itertools.count(1)
         self._expired_through = 0
+        self._holders: dict[str, str] = {}
         self.key = new_rsa_key()
 
-    def issue(self, audience: str, object_id: str, client_id: str, lifetime: int, **claims: str) -> str:
+    def issue(
+        self,
+        audience: str,
+        object_id: str,
+        client_id: str,
+        lifetime: int,
+        claims: Mapping[str, str],
+        *,
+        tenant_id: str,
+        with_oid: bool = True,
+    ) -> str:
         now = int(time.time())
+        holder = {"oid": object_id, "sub": object_id}
+        if not with_oid:
+            # Azure's services can look the holder up by this, and a client cannot.
+            holder = {"altsecid": f"5::{secrets.token_hex(8).upper()}", "sub": secrets.token_urlsafe(32)}
+            self._holders[holder["altsecid"]] = object_id
         payload = {
             "aud": audience,
-            "iss": f"https://sts.windows.net/{self._tenant_id}/",
+            "iss": f"https://sts.windows.net/{tenant_id}/",
             "iat": now,
             "nbf": now,
             "exp": now + lifetime,
             "appid": client_id,
             "idtyp": "app",
-            "oid": object_id,
-            "sub": object_id,
-            "tid": self._tenant_id,
+            **holder,
+            "tid": tenant_id,
             "uti": str(next(self._serials)),
             "ver": "1.0",
             **claims,
@@ -52,9 +67,10 @@ class TokenService:
         self._expired_through = next(self._serials)
 
     def verify(self, token: str, audiences: Collection[str]) -> Json:
+        """The token's claims, always with the holder's `oid`."""
         try:
             claims: Json = jwt.decode(
-                token, self.key.public_key(), ["RS256"], options={"verify_aud": False, "require": ["oid", "uti"]}
+                token, self.key.public_key(), ["RS256"], options={"verify_aud": False, "require": ["uti"]}
             )
         except jwt.ExpiredSignatureError as error:
             raise ExpiredToken("The access token has expired.") from error
@@ -64,4 +80,4 @@ class TokenService:
             raise ExpiredToken("The access token has expired.")
         if claims["aud"].rstrip("/") not in audiences:
             raise WrongAudience(f"The access token was issued for the wrong audience '{claims['aud']}'.")
-        return claims
+        return claims if "oid" in claims else {**claims, "oid": self._holders[claims["altsecid"]]}

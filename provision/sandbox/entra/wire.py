@@ -7,6 +7,9 @@ from provision.sandbox.formats import Json, new_guid, timestamp
 from provision.sandbox.transport.messages import Refusal, Response
 
 _NOT_INVALID_CLIENT = {
+    50020: "invalid_grant",
+    53003: "invalid_grant",
+    70000: "invalid_grant",
     70003: "unsupported_grant_type",
     70021: "invalid_request",
     90002: "invalid_tenant",

@@ -18,6 +18,24 @@ SYSTEM_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
 class User:
     name: str
     groups: tuple[str, ...]
+    object_id: str = ""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    verb: str
+    group: str
+    # With its subresource, as in `serviceaccounts/token`.
+    resource: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of_review(cls, attributes: Json) -> "Attempt":
+        """From the `resourceAttributes` of an access review."""
+        resource = "/".join(filter(None, (attributes.get("resource"), attributes.get("subresource"))))
+        verb, group, namespace, name = (attributes.get(part, "") for part in ("verb", "group", "namespace", "name"))
+        return cls(verb, group, resource, namespace, name)
 
 
 @dataclass(frozen=True)
@@ -29,6 +47,8 @@ class ServerSettings:
     # The Entra group whose members administer the cluster.
     admin_group: str
     identify: Callable[[str], User | None]
+    # Asked by object ID about what Kubernetes' own roles do not allow.
+    authorize: Callable[[str, Attempt], bool]
 
     @property
     def admin_binding(self) -> Json:

@@ -7,8 +7,15 @@ import time
 import jwt
 
 from provision.sandbox.formats import Json, timestamp
-from provision.sandbox.kube.api import KUBERNETES_VERSION, SYSTEM_NAMESPACES, ServerSettings, User, status_error
-from provision.sandbox.kube.rbac import Attempt, is_allowed
+from provision.sandbox.kube.api import (
+    KUBERNETES_VERSION,
+    SYSTEM_NAMESPACES,
+    Attempt,
+    ServerSettings,
+    User,
+    status_error,
+)
+from provision.sandbox.kube.rbac import is_allowed
 from provision.sandbox.kube.store import KINDS, Store, merge_patch
 from provision.sandbox.transport.messages import HttpRequest, Refusal, Response, UnknownRoute, optional, required
 
@@ -76,7 +83,7 @@ class BuiltinServer:
             namespace=path["namespace"] or (path["name"] if kind.plural == "namespaces" else None) or "",
             name=path["name"] or "",
         )
-        if not is_allowed(self._store, user, attempt):
+        if not self._allows(user, attempt):
             where = f'in the namespace "{attempt.namespace}"' if attempt.namespace else "at the cluster scope"
             raise Refusal(
                 403,
@@ -85,6 +92,9 @@ class BuiltinServer:
                 f'in API group "{kind.group}" {where}',
             )
         return self._perform(request, attempt, path["namespace"] or "")
+
+    def _allows(self, user: User, attempt: Attempt) -> bool:
+        return is_allowed(self._store, user, attempt) or self._settings.authorize(user.object_id, attempt)
 
     def _perform(self, request: HttpRequest, attempt: Attempt, namespace: str) -> Response:
         store, plural, name = self._store, attempt.resource, attempt.name
@@ -126,15 +136,8 @@ class BuiltinServer:
         )
 
     def _review_access(self, review: Json, user: User) -> Response:
-        asked = required(required(review, "spec", dict), "resourceAttributes", dict)
-        attempt = Attempt(
-            verb=asked.get("verb", ""),
-            group=asked.get("group", ""),
-            resource="/".join(filter(None, (asked.get("resource"), asked.get("subresource")))),
-            namespace=asked.get("namespace", ""),
-            name=asked.get("name", ""),
-        )
-        return Response.json({**review, "status": {"allowed": is_allowed(self._store, user, attempt)}}, 201)
+        attempt = Attempt.of_review(required(required(review, "spec", dict), "resourceAttributes", dict))
+        return Response.json({**review, "status": {"allowed": self._allows(user, attempt)}}, 201)
 
     def _issue_token(self, account: Json, request: Json) -> Response:
         spec = optional(request, "spec", dict) or {}

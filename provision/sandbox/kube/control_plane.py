@@ -10,7 +10,7 @@ import trustme
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from provision.sandbox.formats import new_guid
-from provision.sandbox.kube.api import ApiServer, ServerSettings, User
+from provision.sandbox.kube.api import ApiServer, Attempt, ServerSettings, User
 from provision.sandbox.kube.builtin import BuiltinServer
 from provision.sandbox.kube.programs import Programs
 from provision.sandbox.kube.real import RealServer
@@ -33,6 +33,7 @@ class ControlPlane:
         self._directory = directory
         self._handler: Handler | None = None
         self._identify: Callable[[str], User | None] | None = None
+        self._authorize: Callable[[str, Attempt], bool] | None = None
         self._server: ApiServer | None = None
         self._starting = threading.Lock()
         self._written = False
@@ -44,12 +45,14 @@ class ControlPlane:
     def signing_key(self) -> rsa.RSAPrivateKey:
         return new_rsa_key()
 
-    def attach(self, handler: Handler, identify: Callable[[str], User | None]) -> None:
-        self._handler, self._identify = handler, identify
+    def attach(
+        self, handler: Handler, identify: Callable[[str], User | None], authorize: Callable[[str, Attempt], bool]
+    ) -> None:
+        self._handler, self._identify, self._authorize = handler, identify, authorize
 
     def detach(self) -> None:
         """Stop answering clients, and forget all that was written."""
-        self._handler = self._identify = None
+        self._handler = self._identify = self._authorize = None
         if self._server and self._written:
             self._server.wipe()
         self._written = False
@@ -63,6 +66,7 @@ class ControlPlane:
                     admin_token=self.admin_token,
                     admin_group=self.admin_group,
                     identify=lambda token: self._identify(token) if self._identify else None,
+                    authorize=lambda who, attempt: bool(self._authorize and self._authorize(who, attempt)),
                 )
                 if self._programs:
                     self._server = RealServer(settings, self._programs, self._directory)

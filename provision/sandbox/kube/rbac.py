@@ -1,20 +1,8 @@
 """The built-in API's reading of roles and bindings."""
 
-from dataclasses import dataclass
-
 from provision.sandbox.formats import Json
-from provision.sandbox.kube.api import User
+from provision.sandbox.kube.api import Attempt, User
 from provision.sandbox.kube.store import Store
-
-
-@dataclass(frozen=True)
-class Attempt:
-    verb: str
-    group: str
-    # With its subresource, as in `serviceaccounts/token`.
-    resource: str
-    namespace: str
-    name: str
 
 
 def is_allowed(store: Store, user: User, attempt: Attempt) -> bool:

@@ -10,7 +10,7 @@ from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 
 from provision.sandbox.formats import Json
-from provision.sandbox.kube.api import RBAC, SYSTEM_NAMESPACES, ServerSettings
+from provision.sandbox.kube.api import RBAC, SYSTEM_NAMESPACES, Attempt, ServerSettings
 from provision.sandbox.kube.etcd import Snapshot
 from provision.sandbox.kube.programs import Child, KubernetesUnavailable, Programs, free_ports
 from provision.sandbox.rsa_keys import private_pem
@@ -33,7 +33,7 @@ class RealServer:
         self._tls = client_context(self._authority)
         self._idle: queue.LifoQueue[HTTPSConnection] = queue.LifoQueue()
         self._children: list[Child] = []
-        self._webhook = Listener(server_context(self._authority, LOOPBACK), self._review_token)
+        self._webhook = Listener(server_context(self._authority, LOOPBACK), self._review)
         try:
             self._start()
             self._as_admin("POST", f"{RBAC}/clusterrolebindings", settings.admin_binding)
@@ -78,12 +78,24 @@ class RealServer:
         headers = {"authorization": f"Bearer {self._settings.admin_token}", "content-type": "application/json"}
         return self.send(HttpRequest(method, LOOPBACK, path, headers, json.dumps(body).encode() if body else b""))
 
-    def _review_token(self, request: HttpRequest) -> Response:
-        user = self._settings.identify(request.json()["spec"]["token"])
-        status: Json = {"authenticated": user is not None}
-        if user:
-            status["user"] = {"username": user.name, "groups": user.groups}
-        return Response.json({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "status": status})
+    def _review(self, request: HttpRequest) -> Response:
+        """One webhook answers both of the API server's questions: who holds a token, and what may they do."""
+        review = request.json()
+        judge = self._review_token if review["kind"] == "TokenReview" else self._review_access
+        return Response.json(
+            {"apiVersion": review["apiVersion"], "kind": review["kind"], "status": judge(review["spec"])}
+        )
+
+    def _review_token(self, spec: Json) -> Json:
+        user = self._settings.identify(spec["token"])
+        if user is None:
+            return {"authenticated": False}
+        named = {"username": user.name, "groups": user.groups, "extra": {"oid": [user.object_id]}}
+        return {"authenticated": True, "user": named}
+
+    def _review_access(self, spec: Json) -> Json:
+        object_id = spec.get("extra", {}).get("oid", [""])[0]
+        return {"allowed": self._settings.authorize(object_id, Attempt.of_review(spec.get("resourceAttributes", {})))}
 
     def _start(self) -> None:
         # Another process can take a port between our finding it free and the child's binding it.
@@ -136,6 +148,7 @@ class RealServer:
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
             "current-context": "sandbox",
         }
+        webhook_file = file("webhook.json", json.dumps(webhook).encode())
         return {
             "etcd-servers": etcd_url,
             "bind-address": LOOPBACK,
@@ -151,10 +164,14 @@ class RealServer:
             "service-account-jwks-uri": f"{self._settings.issuer}openid/v1/jwks",
             "service-account-key-file": signing,
             "service-account-signing-key-file": signing,
-            "authorization-mode": "RBAC",
+            "authorization-mode": "RBAC,Webhook",
+            "authorization-webhook-config-file": webhook_file,
+            "authorization-webhook-version": "v1",
+            "authorization-webhook-cache-authorized-ttl": "1ns",
+            "authorization-webhook-cache-unauthorized-ttl": "1ns",
             "anonymous-auth": "false",
             "token-auth-file": file("tokens.csv", f"{self._settings.admin_token},sandbox,0,system:masters".encode()),
-            "authentication-token-webhook-config-file": file("webhook.json", json.dumps(webhook).encode()),
+            "authentication-token-webhook-config-file": webhook_file,
             "authentication-token-webhook-version": "v1",
             "authentication-token-webhook-cache-ttl": "0s",
             "enable-priority-and-fairness": "false",

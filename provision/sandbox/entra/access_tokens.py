@@ -1,0 +1,32 @@
+"""What an access token says about its holder, and who is refused one."""
+
+from provision.sandbox.entra.state import Principal
+from provision.sandbox.entra.wire import aadsts
+from provision.sandbox.identity.state import Identity
+from provision.sandbox.tenant import Tenant
+
+AZURE_CLI_CLIENT_ID = "04b07795-8ddb-461a-bbee-02f9e1bf7b46"
+
+
+def object_ids(tenant: Tenant, client: Principal | Identity) -> dict[str, str]:
+    """The client's object ID in each tenant that it can sign in to."""
+    return client.object_ids(tenant.id) if isinstance(client, Principal) else {tenant.id: client.principal_id}
+
+
+def access_token(tenant: Tenant, client: Principal | Identity, authority: str, audience: str) -> str:
+    """For a client that has proved who it is, from the tenant `authority`."""
+    object_id, lifetime = object_ids(tenant, client)[authority], tenant.conditions.token_lifetime
+    if isinstance(client, Identity):
+        claims = {"xms_mirid": client.id}
+        return tenant.tokens.issue(audience, object_id, client.client_id, lifetime, claims, tenant_id=authority)
+    if audience.rstrip("/") in client.blocked_resources:
+        raise aadsts(53003, "Access has been blocked by Conditional Access policies.")
+    client_id, claims = client.client_id, {"app_displayname": client.name}
+    if client.user_name:
+        client_id = AZURE_CLI_CLIENT_ID
+        claims = {"idtyp": "user", "scp": "user_impersonation", "name": client.name, "unique_name": client.user_name}
+        is_guest = client.guest or authority in client.other_tenants
+        claims["email" if is_guest else "upn"] = client.user_name
+    return tenant.tokens.issue(
+        audience, object_id, client_id, lifetime, claims, tenant_id=authority, with_oid=not client.tokens_lack_oid
+    )

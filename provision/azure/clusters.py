@@ -32,16 +32,25 @@ def _cluster(body: Json) -> Cluster:
     properties = body["properties"]
     oidc = properties.get("oidcIssuerProfile") or {}
     workload_identity = (properties.get("securityProfile") or {}).get("workloadIdentity") or {}
+    entra = properties.get("aadProfile") or {}
     return Cluster(
         id=ResourceId.parse(body["id"]),
         location=body["location"],
         issuer=oidc.get("issuerURL") if oidc.get("enabled") else None,
         workload_identity=bool(workload_identity.get("enabled")),
-        entra=bool(properties.get("aadProfile")),
+        entra=bool(entra),
         running=(properties.get("powerState") or {}).get("code") != "Stopped",
         node_group=properties.get("nodeResourceGroup") or "",
         own_identities=_own_identities(body),
+        entra_tenant=_guid(entra.get("tenantID")),
+        azure_rbac=bool(entra.get("enableAzureRBAC")),
+        identity_tenant=_guid((body.get("identity") or {}).get("tenantId")),
     )
+
+
+def _guid(text: str | None) -> str | None:
+    """Checked, because it goes into a script and onto a command line."""
+    return text.lower() if text and ids.is_guid(text) else None
 
 
 def _own_identities(body: Json) -> dict[ResourceId, str]:

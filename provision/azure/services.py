@@ -7,6 +7,7 @@ from provision.azure.identities import Identities
 from provision.azure.keys import Keys
 from provision.azure.roles import Roles
 from provision.azure.sign_in import SignIn
+from provision.azure.subscriptions import Subscriptions
 from provision.azure.vaults import Vaults
 from provision.azure.workload import Workloads
 from provision.model.progress import Progress
@@ -17,6 +18,8 @@ class Azure:
         connection = Connection(sign_in, progress, timeout)
         self.sign_in = sign_in
         self.progress = progress
+        self.timeout = timeout
+        self.subscriptions = Subscriptions(connection)
         self.clusters = Clusters(connection)
         self.identities = Identities(connection)
         self.vaults = Vaults(connection)

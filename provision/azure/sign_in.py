@@ -1,39 +1,47 @@
 """Signs in, and says who is acting."""
 
-import base64
 import contextlib
+import re
+import shlex
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jwt
-import requests
-from azure.core.credentials import AccessToken, TokenCredential
+from azure.core.credentials import AccessToken
 from azure.core.exceptions import AzureError
-from azure.identity import (
-    AzureCliCredential,
-    CertificateCredential,
-    ClientAssertionCredential,
-    ClientSecretCredential,
-    ManagedIdentityCredential,
-)
+from azure.core.pipeline import Pipeline, policies
+from azure.core.rest import HttpRequest
 
-from provision.azure.sign_in_settings import HOW_TO_SIGN_IN, TOKEN_REQUEST_URLS, SignInSettings
+from provision.azure.credentials import Credentials
+from provision.azure.sign_in_settings import HOW_TO_SIGN_IN, SignInSettings
 from provision.azure.transport import new_transport
 from provision.model.clouds import Cloud
-from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Caller, Principal
+from provision.model.objects import AKS_SERVER_ID, Caller, ClusterUser, Principal
 from provision.model.problems import BadInput, Failure, Problem
+from provision.model.token_refusal import TokenRefusal
 
 _RENEW_SECONDS_EARLY = 120
 _SIGN_IN_ERRORS = (AzureError, OSError, ValueError)
+_CLUSTER_SCOPE = f"{AKS_SERVER_ID}/.default"
+# Entra's own trouble, which says nothing about the caller.
+_PASSING = ("AADSTS90012", "AADSTS90024", "AADSTS90033", "AADSTS90055", "AADSTS90090", "AADSTS90091")
+_CONDITIONAL_ACCESS = re.compile(r"AADSTS(5300\d|50076|50079|50158)\b")
+
+
+class _Need(NamedTuple):
+    scopes: tuple[str, ...]
+    # None for the caller's own.
+    tenant: str | None = None
 
 
 class SignIn:
-    """One credential for every client. Tokens are cached here because the CLI's credential starts `az` each time."""
+    """One sign-in for every client. Tokens are cached here because the CLI's credential starts `az` each time.
+
+    Asking for a token raises TokenRefusal if Entra refuses it for a service other than ARM, and else Failure.
+    """
 
     def __init__(
         self,
@@ -47,93 +55,129 @@ class SignIn:
         self.answer_timeout = answer_timeout
         self.transport = new_transport(answer_timeout)
         self._settings = settings
-        self._new_credential = partial(_make_credential, settings, environment, cloud, subscription, self.transport)
+        self._credentials = Credentials(settings, environment, cloud, subscription, self.transport)
+        self._arm = _Need((cloud.arm_scope,))
         self._refused: set[str] = set()
-        self._failures: dict[tuple[str, ...], tuple[float, Problem | None]] = {}
-        self._tokens: dict[tuple[str, ...], AccessToken] = {}
-        self._locks: defaultdict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
+        self._failures: dict[_Need, tuple[float, Failure | TokenRefusal | None]] = {}
+        self._tokens: dict[_Need, AccessToken] = {}
+        self._locks: defaultdict[_Need, threading.Lock] = defaultdict(threading.Lock)
         try:
-            self._credential = self._new_credential()
+            self._credential = self._credentials.new()
         except (OSError, ValueError, TypeError) as error:
             cause = f"The {settings.describe()} cannot be used: {error}"
-            next_step = f"Check {settings.proof} and the other {settings.family}_* variables."
-            raise BadInput(Problem("sign-in", "sign-in", cause, next_step)) from error
+            raise BadInput(Problem("sign-in", "sign-in", cause, self._what_to_check())) from error
 
     def get_token(self, *scopes: str, claims: str | None = None, **_: Any) -> AccessToken:
-        asked_at = time.monotonic()
-        with self._locks[scopes]:
-            token = self._tokens.get(scopes)
-            if not claims and token and token.expires_on - time.time() >= _RENEW_SECONDS_EARLY:
-                return token
-            # Those who queued behind a failed attempt share its outcome, or each would wait as long again.
-            failed_at, problem = self._failures.get(scopes, (0.0, None))
-            if problem and failed_at > asked_at:
-                raise Failure(problem)
-            try:
-                token = self._tokens[scopes] = self._credential.get_token(*scopes, claims=claims)
-            except _SIGN_IN_ERRORS as error:
-                problem = self._explain(error)
-                self._failures[scopes] = (time.monotonic(), problem)
-                raise Failure(problem) from error
-            return token
+        """Always from the caller's own tenant, as azurerm's are, whichever tenant a vault's challenge names."""
+        return self._token(_Need(scopes), claims)
+
+    def cluster_token(self, tenant: str | None) -> str:
+        """For an API server that takes the tokens of `tenant`."""
+        return self._token(self._need(_CLUSTER_SCOPE, tenant)).token
 
     def renew(self, authorization: str) -> None:
         """Tries once to replace the token in a header that was refused. It may still be good for somebody else."""
         refused = authorization.removeprefix("Bearer ")
-        for scopes in list(self._tokens):
-            with self._locks[scopes], contextlib.suppress(*_SIGN_IN_ERRORS):
-                if self._tokens[scopes].token == refused and refused not in self._refused:
+        for need in list(self._tokens):
+            with self._locks[need], contextlib.suppress(*_SIGN_IN_ERRORS):
+                if self._tokens[need].token == refused and refused not in self._refused:
                     self._refused.add(refused)
                     # A new credential, since the old one has a cache of its own.
-                    self._tokens[scopes] = self._new_credential().get_token(*scopes)
+                    self._tokens[need] = self._credentials.new(need.tenant).get_token(*need.scopes)
 
     def caller(self) -> Caller:
+        """With the tenant that it signed in to, which need not be the subscription's."""
+        claims = self._claims(self._arm)
+        principal = self._principal(claims)
+        application = f"application {_client_id(claims) or principal.object_id}"
+        name = claims.get("upn") or claims.get("unique_name") or claims.get("email") or application
+        return Caller(principal, claims["tid"].lower(), name, self._settings.describe())
+
+    def cluster_user(self, tenant: str | None) -> ClusterUser:
+        """AKS names its users by `upn`, which guests and applications lack, and else by object ID."""
+        claims = self._claims(self._need(_CLUSTER_SCOPE, tenant))
+        principal = self._principal(claims)
+        return ClusterUser(claims.get("upn") or principal.object_id, principal)
+
+    def _need(self, scope: str, tenant: str | None) -> _Need:
+        return _Need((scope,), None if tenant == self._claims(self._arm)["tid"].lower() else tenant)
+
+    def _claims(self, need: _Need) -> dict[str, Any]:
         # Read only to name the caller; Azure checks the signature.
-        claims = jwt.decode(self.get_token(self.cloud.arm_scope).token, options={"verify_signature": False})
-        user = claims.get("upn") or claims.get("unique_name")
-        principal = Principal(claims["oid"].lower(), "User" if user or "scp" in claims else "ServicePrincipal")
-        name = user or f"application {claims.get('appid') or claims.get('azp') or principal.object_id}"
-        return Caller(principal, claims["tid"], name, self._settings.describe())
+        return jwt.decode(self._token(need).token, options={"verify_signature": False})
 
-    def _explain(self, error: Exception) -> Problem:
-        settings = self._settings
-        next_step = {
+    def _token(self, need: _Need, claims: str | None = None) -> AccessToken:
+        asked_at = time.monotonic()
+        with self._locks[need]:
+            token = self._tokens.get(need)
+            if not claims and token and token.expires_on - time.time() >= _RENEW_SECONDS_EARLY:
+                return token
+            # Those who queued behind a failed attempt share its outcome, or each would wait as long again.
+            failed_at, failure = self._failures.get(need, (0.0, None))
+            if failure and (failed_at > asked_at or isinstance(failure, TokenRefusal)):
+                raise failure
+            try:
+                credential = self._credentials.new(need.tenant) if need.tenant else self._credential
+                token = self._tokens[need] = credential.get_token(*need.scopes, claims=claims)
+            except _SIGN_IN_ERRORS as error:
+                failure = self._explain(need, str(error).strip() or type(error).__name__)
+                self._failures[need] = (time.monotonic(), failure)
+                raise failure from error
+            return token
+
+    def _principal(self, claims: Mapping[str, Any]) -> Principal:
+        is_person = any(name in claims for name in ("upn", "unique_name", "scp"))
+        own_entry = "me" if is_person else f"servicePrincipals(appId='{_client_id(claims)}')"
+        object_id = claims.get("oid") or self._object_id_from_graph(own_entry, claims["tid"].lower())
+        return Principal(object_id.lower(), "User" if is_person else "ServicePrincipal")
+
+    def _object_id_from_graph(self, own_entry: str, tenant: str) -> str:
+        """A token for a caller from another tenant may lack `oid`. azurerm then asks Graph too."""
+        graph = f"https://{self.cloud.graph_host}"
+        try:
+            headers = {"Authorization": f"Bearer {self._token(self._need(f'{graph}/.default', tenant)).token}"}
+            request = HttpRequest("GET", f"{graph}/v1.0/{own_entry}", params={"$select": "id"}, headers=headers)
+            pipeline: Pipeline[Any, Any] = Pipeline(self.transport, [policies.RetryPolicy(retry_total=0)])
+            reply = pipeline.run(request).http_response
+            reply.raise_for_status()
+            return str(reply.json()["id"])
+        except (TokenRefusal, AzureError, ValueError, KeyError) as error:
+            reason = error.message if isinstance(error, TokenRefusal) else str(error).partition("\n")[0]
+            cause = f"Your token has no object ID, and Microsoft Graph did not give one: {reason}"
+            next_step = "Run this again. If it lasts, sign in with an account of the subscription's own tenant."
+            raise Failure(Problem("sign-in", "sign-in", cause, next_step)) from error
+
+    def _explain(self, need: _Need, error: str) -> Failure | TokenRefusal:
+        reason = re.split(r" Trace ID:|[\r\n]", error.removeprefix("ERROR: "))[0]
+        cure = _commands_in(error) if self._settings.method == "cli" else ()
+        next_step = self._what_to_check()
+        if cure:
+            next_step = "Sign in again as the Azure CLI advises, then run the same command again:"
+        elif _CONDITIONAL_ACCESS.search(error):
+            next_step = "Ask whoever keeps the tenant's Conditional Access policies to admit this sign-in."
+        elif need.tenant:
+            next_step = f"Sign in as somebody whom tenant {need.tenant} knows."
+        code = next(iter(re.findall(r"AADSTS\d+", error)), "")
+        if need == self._arm or code in _PASSING or not (code or need.tenant):
+            cause = f"Signing in with the {self._settings.describe()} failed: {reason}"
+            return Failure(Problem("sign-in", "sign-in", cause, next_step, cure))
+        services = {_CLUSTER_SCOPE: "the cluster", self.cloud.vault_scope: "Key Vault"}
+        service = services.get(need.scopes[0], need.scopes[0]) + (f" in tenant {need.tenant}" if need.tenant else "")
+        cause = f"You are signed in to Azure, but got no token for {service}: {reason}"
+        return TokenRefusal.of(code, Problem("sign-in", "sign-in", cause, next_step, cure))
+
+    def _what_to_check(self) -> str:
+        return {
             "cli": HOW_TO_SIGN_IN,
-            "managed-identity": "Run this on an Azure host that has one; AZURE_CLIENT_ID picks among several.",
-        }.get(settings.method, f"Check {settings.proof}, {settings.family}_CLIENT_ID and {settings.family}_TENANT_ID.")
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        return Problem("sign-in", "sign-in", f"Signing in with the {settings.describe()} failed: {reason}", next_step)
+            "managed-identity": "Run this on an Azure host that has one; a client ID picks among several.",
+        }.get(self._settings.method, f"Check {', '.join(self._settings.variables)}.")
 
 
-def _make_credential(
-    settings: SignInSettings, environment: Mapping[str, str], cloud: Cloud, subscription: str, transport: object
-) -> TokenCredential:
-    if settings.method == "cli":
-        return AzureCliCredential(subscription=subscription, process_timeout=60)
-    if settings.method == "managed-identity":
-        client_id = environment.get("AZURE_CLIENT_ID") or environment.get("ARM_CLIENT_ID")
-        return ManagedIdentityCredential(client_id=client_id)
-    tenant, client = (environment[f"{settings.family}_{part}_ID"].strip() for part in ("TENANT", "CLIENT"))
-    proof = environment[settings.proof]
-    options: dict[str, Any] = {"authority": cloud.login_host, "transport": transport, "retry_total": 3}
-    if settings.method == "secret":
-        return ClientSecretCredential(tenant, client, proof, **options)
-    if settings.method == "certificate":
-        data = Path(proof).read_bytes() if settings.proof.endswith("_PATH") else base64.b64decode(proof)
-        password = environment.get(f"{settings.family}_CLIENT_CERTIFICATE_PASSWORD") or None
-        return CertificateCredential(tenant, client, certificate_data=data, password=password, **options)
-    return ClientAssertionCredential(tenant, client, lambda: _oidc_token(settings.proof, environment), **options)
+def _client_id(claims: Mapping[str, Any]) -> str | None:
+    return claims.get("appid") or claims.get("azp")
 
 
-def _oidc_token(variable: str, environment: Mapping[str, str]) -> str:
-    value = environment[variable]
-    if variable in TOKEN_REQUEST_URLS:
-        response = requests.get(
-            environment[TOKEN_REQUEST_URLS[variable]],
-            params={"audience": TOKEN_EXCHANGE_AUDIENCE},
-            headers={"Authorization": f"Bearer {value.strip()}"},
-            timeout=30,
-        )
-        response.raise_for_status()
-        return str(response.json()["value"])
-    return (Path(value).read_text(encoding="utf-8") if "_FILE" in variable else value).strip()
+def _commands_in(error: str) -> tuple[str, ...]:
+    """The CLI ends its error with the commands that cure it. They are quoted anew, so that text stays text."""
+    lines = re.findall(r'^az log(?:out|in(?: --[a-z-]+(?: "[^"\\\n]*")+)*)$', error, re.MULTILINE)
+    return tuple(shlex.join(shlex.split(line)) for line in lines) if lines != ["az logout"] else ()

@@ -45,6 +45,8 @@ class Connecting:
             self._approach = Approach(azure, cluster, self._caller, connect=not where.no_cluster, uses_vault=uses_vault)
 
     def site(self) -> "Site":
+        from provision.reconcile.explain import delegation
+
         report, cluster = self._report, self._approach.cluster_id
         with report.activity.working("Signing in"):
             caller = self._caller.result()
@@ -63,4 +65,6 @@ class Connecting:
             "cluster": str(cluster),
         }
         with report.activity.working(f"Connecting to {cluster.name}"):
-            return self._approach.arrive(self._where.kube_context)
+            site = self._approach.arrive(self._where.kube_context)
+        report.warn(delegation(site.caller, cluster.subscription))
+        return site

@@ -1,5 +1,6 @@
 """ServiceAccounts, namespaces and pods, as raw JSON: the client's typed API takes half a second to import."""
 
+import contextlib
 import json
 import os
 import ssl
@@ -19,22 +20,20 @@ from provision.model.ids import AccountName
 from provision.model.objects import Absent, Account, Unreadable
 from provision.model.pods import Kustomization, Pod
 from provision.model.presets import KUSTOMIZATION_GROUP
+from provision.model.problems import Failure, Problem
+from provision.model.progress import Progress
 from provision.model.refusal import Refusal
 from provision.model.request_log import logged_request
 
 T = TypeVar("T")
 
 _PAGE_SIZE = 500
-# Only reads are repeated: a write whose reply was lost is looked for before it is sent again.
+# Only reads are repeated: a write whose reply was lost is looked for before it is sent again. urllib3 repeats those
+# that got no answer. It would sleep for any Retry-After, so `_repeat` sees to the rest.
 _RETRIES = urllib3.Retry(
-    total=4,
-    connect=1,
-    backoff_factor=0.3,
-    allowed_methods=["GET"],
-    status_forcelist=[429, 500, 502, 503, 504],
-    raise_on_status=False,
-    redirect=False,
+    total=4, connect=1, backoff_factor=0.3, allowed_methods=["GET"], respect_retry_after_header=False, redirect=False
 )
+_PAUSES = (0.3, 0.6, 1.2, 2.4)
 
 
 class Kube:
@@ -43,7 +42,12 @@ class Kube:
         endpoint: Endpoint,
         answer_timeout: float = 60,
         renew_token: Callable[[str], None] = lambda _: None,
+        timeout: float = 600,
+        progress: Progress | None = None,
     ) -> None:
+        """`timeout` bounds the pauses that the cluster may ask of one request."""
+        self._timeout = timeout
+        self._progress = progress
         self._timeouts = (min(10, answer_timeout), answer_timeout)
         self._renew_token = renew_token
         self._endpoint = endpoint
@@ -125,7 +129,7 @@ class Kube:
 
     def _read(self, path: str) -> dict[str, Any] | Absent | Unreadable:
         try:
-            return self._send("GET", path)
+            return self._repeat("GET", path)
         except Refusal as refusal:
             if refusal.status == 404:
                 return Absent()
@@ -138,14 +142,29 @@ class Kube:
 
     def _ask(self, path: str, question: Mapping[str, Any]) -> dict[str, Any]:
         """A POST that stores nothing, and so is repeated like a read."""
-        for pause in (0.3, 0.6, 1.2):
+        return self._repeat("POST", path, question)
+
+    def _repeat(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        deadline, pauses = time.monotonic() + self._timeout, iter(_PAUSES)
+        while True:
             try:
-                return self._send("POST", path, question)
+                return self._send(method, path, body)
             except Refusal as refusal:
-                if not (refusal.is_fault or refusal.is_busy):
+                was_repeated = method == "GET" and refusal.status is None
+                if was_repeated or not (refusal.is_fault or refusal.is_busy):
                     raise
-                time.sleep(max(pause, refusal.retry_after))
-        return self._send("POST", path, question)
+                if refusal.retry_after and time.monotonic() + refusal.retry_after > deadline:
+                    cause = f"The cluster asks for a pause that would end after the --timeout of {self._timeout:g} s."
+                    next_step = "Run the same command again later, or with a longer --timeout."
+                    raise Failure(Problem("timeout", "the cluster", f"{cause} {refusal}", next_step)) from refusal
+                # As with Azure, throttling is waited out for as long as the timeout allows.
+                is_throttled = refusal.is_busy and refusal.retry_after
+                pause = 0.0 if is_throttled else next(pauses, None)
+                if pause is None:
+                    raise
+                shown = self._progress if refusal.retry_after else None
+                with shown.waiting("the cluster, which asked for a pause") if shown else contextlib.nullcontext():
+                    time.sleep(max(pause, refusal.retry_after))
 
     def _send(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> dict[str, Any]:
         token = self._endpoint.token

@@ -15,6 +15,7 @@ class Cloud:
     arm_host: str
     login_host: str
     vault_suffix: str
+    graph_host: str
     # Some clients ask for this one there. Which of the two AKS gives a pod is not documented.
     own_audience: str = TOKEN_EXCHANGE_AUDIENCE
 
@@ -40,7 +41,13 @@ class Cloud:
 
 
 PUBLIC = Cloud(
-    "public", "AzureCloud", "AzurePublicCloud", "management.azure.com", "login.microsoftonline.com", "vault.azure.net"
+    "public",
+    "AzureCloud",
+    "AzurePublicCloud",
+    "management.azure.com",
+    "login.microsoftonline.com",
+    "vault.azure.net",
+    "graph.microsoft.com",
 )
 _US_GOVERNMENT = Cloud(
     "usgovernment",
@@ -49,6 +56,7 @@ _US_GOVERNMENT = Cloud(
     "management.usgovcloudapi.net",
     "login.microsoftonline.us",
     "vault.usgovcloudapi.net",
+    "graph.microsoft.us",
     f"{TOKEN_EXCHANGE_AUDIENCE}USGov",
 )
 _CHINA = Cloud(
@@ -58,6 +66,7 @@ _CHINA = Cloud(
     "management.chinacloudapi.cn",
     "login.chinacloudapi.cn",
     "vault.azure.cn",
+    "microsoftgraph.chinacloudapi.cn",
     f"{TOKEN_EXCHANGE_AUDIENCE}China",
 )
 CLOUDS = {cloud.name: cloud for cloud in (PUBLIC, _US_GOVERNMENT, _CHINA)}

@@ -50,11 +50,25 @@ class Principal:
 
 
 @dataclass(frozen=True)
+class ClusterUser:
+    """The caller as an Entra-enabled cluster knows it. In another tenant it has another object ID."""
+
+    name: str
+    principal: Principal
+    # The cluster, if Azure's roles count inside it.
+    azure_rbac_on: ResourceId | None = None
+
+
+@dataclass(frozen=True)
 class Caller:
     principal: Principal
+    # The subscription's tenant, which its identities, vaults and accounts are in.
     tenant_id: str
     name: str
     method: str
+    # The tenant that it signed in to, if that is another one: it acts through Azure Lighthouse.
+    delegated_from: str | None = None
+    in_cluster: ClusterUser | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,11 @@ class Cluster:
     node_group: str = ""
     # Each with what it is to the cluster.
     own_identities: Mapping[ResourceId, str] = field(default_factory=dict)
+    # The tenant whose tokens the API server takes, which need not be the subscription's.
+    entra_tenant: str | None = None
+    azure_rbac: bool = False
+    # The tenant of the control plane's identity, which is the subscription's.
+    identity_tenant: str | None = None
 
     def role_of(self, identity: ResourceId) -> str | None:
         """Set for an identity that AKS runs on or manages, which is no workload's."""

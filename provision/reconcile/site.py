@@ -1,20 +1,22 @@
 """Finds the cluster and connects to it."""
 
+import contextlib
 import importlib
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from provision.azure.services import Azure
 from provision.model import commands
 from provision.model.ids import ResourceId
-from provision.model.objects import AKS_SERVER_ID, Absent, ApiServer, Caller, Cluster, Unreadable
+from provision.model.objects import Absent, ApiServer, Caller, Cluster, ClusterUser, Unreadable
 from provision.model.parallel import in_background
 from provision.model.problems import Failure, Problem, near_names
 from provision.model.refusal import Refusal
-from provision.reconcile.explain import explain, unreadable
+from provision.model.token_refusal import TokenRefusal
+from provision.reconcile.explain import ask_for_role, explain, unreadable
 
 if TYPE_CHECKING:
     from provision.kube.client import Kube
@@ -46,30 +48,44 @@ class Approach:
         self._azure = azure
         self._caller = caller
         self._cluster = self._once_signed_in(partial(azure.clusters.get, cluster_id))
+        subscription = ResourceId.of_subscription(cluster_id.subscription)
+        self._tenant = self._once_signed_in(partial(azure.subscriptions.tenant_of, subscription))
         self._kubeconfig = self._once_signed_in(partial(azure.clusters.kubeconfig, cluster_id)) if connect else None
         # Whatever fails here fails again where it is needed, and is told there.
         if uses_vault:
             self._once_signed_in(partial(azure.sign_in.get_token, azure.sign_in.cloud.vault_scope))
         if connect:
-            in_background(lambda: getattr(self._cluster.result(), "entra", False) and _entra_token(azure))
+            in_background(self._fetch_cluster_token)
             importlib.import_module("provision.kube.client")
 
     def arrive(self, kube_context: str | None) -> Site:
         azure, caller, cluster = self._azure, self._caller.result(), self._cluster.result()
         if isinstance(cluster, Unreadable):
+            caller = _in_tenant(caller, self._tenant.result())
             raise Failure(unreadable(f"cluster {self.cluster_id.name}", cluster, caller, self.cluster_id.group_id))
         if isinstance(cluster, Absent):
             raise Failure(_unknown_cluster(azure, self.cluster_id, cluster))
+        caller = _in_tenant(caller, self._tenant.result() or cluster.identity_tenant)
         if self._kubeconfig is None:
             return Site(azure, caller, cluster)
+        caller = replace(caller, in_cluster=_cluster_user(azure, cluster, caller.tenant_id))
         try:
             return Site(
                 azure, caller, cluster, *_connect(azure, caller, cluster, self._kubeconfig, kube_context), kube_context
             )
+        except TokenRefusal as refusal:
+            cause = f"{refusal.problem.cause} With --no-cluster, no such token is needed."
+            problem = replace(refusal.problem, subject=f"cluster {cluster.id.name}", cause=cause)
+            return Site(azure, caller, cluster, problems=(problem,))
         except Refusal as refusal:
             return Site(azure, caller, cluster, problems=(explain(f"cluster {cluster.id.name}", refusal),))
         except _NoWayIn as error:
             return Site(azure, caller, cluster, problems=error.problems)
+
+    def _fetch_cluster_token(self) -> None:
+        cluster = self._cluster.result()
+        if isinstance(cluster, Cluster) and cluster.entra:
+            self._azure.sign_in.cluster_token(cluster.entra_tenant)
 
     def _once_signed_in(self, request: Callable[[], T]) -> Future[T]:
         def run() -> T:
@@ -83,8 +99,22 @@ class _NoWayIn(Failure):
     pass
 
 
-def _entra_token(azure: Azure) -> str:
-    return azure.sign_in.get_token(f"{AKS_SERVER_ID}/.default").token
+def _in_tenant(caller: Caller, tenant: str | None) -> Caller:
+    """The caller with the subscription's tenant in place of the one that it signed in to."""
+    if tenant is None or tenant == caller.tenant_id:
+        return caller
+    return replace(caller, tenant_id=tenant, delegated_from=caller.tenant_id)
+
+
+def _cluster_user(azure: Azure, cluster: Cluster, tenant: str) -> ClusterUser | None:
+    # A refusal is told where the token is needed: a kubeconfig context may have another way in.
+    with contextlib.suppress(TokenRefusal):
+        if cluster.entra:
+            user = azure.sign_in.cluster_user(cluster.entra_tenant)
+            # The subscription's roles can be given only to objects of its own tenant.
+            takes_roles = cluster.azure_rbac and cluster.entra_tenant in (None, tenant)
+            return replace(user, azure_rbac_on=cluster.id if takes_roles else None)
+    return None
 
 
 def _connect(
@@ -97,8 +127,14 @@ def _connect(
     from provision.kube import kubeconfig
     from provision.kube.client import Kube
 
-    entra_token, sign_in = partial(_entra_token, azure), azure.sign_in
-    client = partial(Kube, answer_timeout=sign_in.answer_timeout, renew_token=sign_in.renew)
+    sign_in = azure.sign_in
+    entra_token = partial(sign_in.cluster_token, cluster.entra_tenant)
+
+    def client(endpoint: kubeconfig.Endpoint) -> Kube:
+        if endpoint.token:
+            endpoint.token()  # a refusal is told once, here, and not by every request
+        return Kube(endpoint, sign_in.answer_timeout, sign_in.renew, azure.timeout, azure.progress)
+
     subject = f"cluster {cluster.id.name}"
     if not cluster.running:
         next_step = "Start it, or pass --no-cluster to leave the account to a manifest."
@@ -114,13 +150,14 @@ def _connect(
     if kube_context is None:
         if own:
             return client(own), own.server
-        grant = commands.assign_role(caller.principal, "Azure Kubernetes Service Cluster User Role", cluster.id)
         cause = (
             "You may not fetch its credentials "
             "(Microsoft.ContainerService/managedClusters/listClusterUserCredential/action)."
         )
-        next_step = "Pass --kube-context or --no-cluster, or ask an administrator to run:"
-        raise _NoWayIn(Problem("not-allowed", subject, cause, next_step, (grant,)))
+        ask, grant = ask_for_role(caller, "Azure Kubernetes Service Cluster User Role", cluster.id)
+        raise _NoWayIn(
+            Problem("not-allowed", subject, cause, f"Pass --kube-context or --no-cluster, or ask {ask}", grant)
+        )
 
     chosen = kubeconfig.from_context(kube_context, entra_token)
     kube = client(chosen)

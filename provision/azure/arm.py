@@ -28,10 +28,10 @@ class Arm:
         """`only` is an OData filter. Nothing is sent before the first item is asked for."""
         query = self._query() | ({"$filter": quote(only)} if only else {})
         page = self._send(HttpRequest("GET", self._url(scope, collection), params=query))
-        yield from page.get("value") or ()
+        yield from page["value"] or ()
         while page.get("nextLink"):
             page = self._send(HttpRequest("GET", page["nextLink"]))
-            yield from page.get("value") or ()
+            yield from page["value"] or ()
 
     def ask(self, scope: ResourceId, action: str, question: Json | None = None, **query: str) -> Json:
         """A POST that changes nothing, and so is repeated like a read."""

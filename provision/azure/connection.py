@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from azure.core.exceptions import AzureError, HttpResponseError, ServiceResponseError
@@ -11,9 +11,10 @@ from azure.core.pipeline import Pipeline, policies
 
 from provision.azure.policies import Authorize, Pace, Retries, WaitOutThrottling, retry_after
 from provision.azure.sign_in import SignIn
+from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Unreadable
 from provision.model.progress import Progress
-from provision.model.refusal import FIREWALL_DENIALS, Refusal
+from provision.model.refusal import FIREWALL_DENIALS, MALFORMED, VAULT_DENIALS, Refusal
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -22,6 +23,10 @@ Json = dict[str, Any]
 SEND_ONCE: dict[str, Any] = {"retry_total": 0}
 
 _NOT_A_MISSING_OBJECT = ("SubscriptionNotFound", "InvalidResourceType", "InvalidResourceNamespace")
+# What a parser raises on JSON of another shape.
+_WRONG_SHAPE = (LookupError, TypeError, ValueError, AttributeError)
+# A name that nothing has. Azure checks the right first, so a read of it gives 404 with the right and 403 without.
+NO_SUCH_NAME = "00000000-0000-0000-0000-000000000000"
 
 
 class Connection:
@@ -60,11 +65,13 @@ def json_of(reply: Any) -> Json:
 
 @contextlib.contextmanager
 def refusals(service: str = "Azure") -> Iterator[None]:
-    """Turns the SDK's exceptions into Refusal."""
+    """Turns the SDK's exceptions into Refusal, and so too a reply that cannot be parsed."""
     try:
         yield
     except AzureError as error:
         raise _as_refusal(service, error) from error
+    except _WRONG_SHAPE as error:
+        raise Refusal(service, 200, MALFORMED, f"The reply is not as Azure documents it ({error!r}).") from error
 
 
 def read(request: Callable[[], T], service: str = "Azure") -> T | Absent | Unreadable:
@@ -75,10 +82,26 @@ def read(request: Callable[[], T], service: str = "Azure") -> T | Absent | Unrea
     except Refusal as refusal:
         if refusal.status == 404 and refusal.code not in _NOT_A_MISSING_OBJECT:
             return Absent(group_missing=refusal.code == "ResourceGroupNotFound")
+        if refusal.code in FIREWALL_DENIALS:
+            return Unreadable(refusal.message, "firewall")
+        # ARM's key routes pass a vault's refusal on under another status.
+        if refusal.code in VAULT_DENIALS and service == "Azure":
+            return Unreadable(refusal.message, "vault")
         if refusal.status == 403:
-            obstacles = {**dict.fromkeys(FIREWALL_DENIALS, "firewall"), "KeyDisabled": "disabled"}
-            return Unreadable(refusal.message, obstacles.get(refusal.code, "permission"))
+            return Unreadable(refusal.message, "disabled" if refusal.code == "KeyDisabled" else "permission")
         raise
+
+
+def by_id(entries: Iterable[tuple[str, Any]], parse: Callable[[Any], T]) -> dict[ResourceId, T | None]:
+    """The entries of a list. One that cannot be parsed is None, and spoils no other."""
+    parsed: dict[ResourceId, T | None] = {}
+    for text, entry in entries:
+        resource = ResourceId.parse(text)
+        try:
+            parsed[resource] = parse(entry)
+        except _WRONG_SHAPE:
+            parsed[resource] = None
+    return parsed
 
 
 def listed(seen: tuple[T, ...] | Absent | Unreadable) -> tuple[T, ...]:
@@ -86,14 +109,19 @@ def listed(seen: tuple[T, ...] | Absent | Unreadable) -> tuple[T, ...]:
     return seen if isinstance(seen, tuple) else ()
 
 
+def parse_error(reply: Json) -> tuple[str, str]:
+    """The most exact code, and the message. AKS leaves out the `error` wrapper."""
+    body = reply.get("error", reply)
+    return str((body.get("innererror") or {}).get("code") or body["code"]), str(body["message"])
+
+
 def _as_refusal(service: str, error: AzureError) -> Refusal:
     response: Any = error.response if isinstance(error, HttpResponseError) else None
     if response is None or response.status_code < 300:
         return Refusal(service, None, "", str(error.message).splitlines()[0])
     try:
-        body = json.loads(response.text())["error"]
-        code, message = (body.get("innererror") or {}).get("code") or body["code"], body["message"]
-    except (ValueError, KeyError, TypeError, AttributeError, AzureError):
+        code, message = parse_error(json.loads(response.text()))
+    except (*_WRONG_SHAPE, AzureError):
         code, message = response.reason or "", str(error.message)
     claims = re.search(r'claims="([\w+/=-]+)"', response.headers.get("WWW-Authenticate", ""))
     message = " ".join(message.split())

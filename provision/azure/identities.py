@@ -6,7 +6,8 @@ from typing import Any
 from azure.core.pipeline.policies import ContentDecodePolicy
 from azure.mgmt.msi import ManagedServiceIdentityClient
 
-from provision.azure.connection import SEND_ONCE, Connection, read, refusals
+from provision.azure.connection import NO_SUCH_NAME, SEND_ONCE, Connection, by_id, read, refusals
+from provision.model import ids
 from provision.model.ids import ResourceId
 from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Absent, Credential, Identity, Unreadable
 
@@ -23,11 +24,15 @@ class Identities:
         operations = self._client(identity).user_assigned_identities
         return read(lambda: _identity(operations.get(identity.group, identity.name)))
 
-    def within(self, scope: ResourceId) -> tuple[Identity, ...] | Absent | Unreadable:
-        """The identities of a subscription or a group."""
+    def within(self, scope: ResourceId) -> dict[ResourceId, Identity | None] | Absent | Unreadable:
+        """The identities of a subscription or a group, with None for an entry that cannot be parsed."""
         operations = self._client(scope).user_assigned_identities
         pages = operations.list_by_resource_group(scope.group) if scope.group else operations.list_by_subscription()
-        return read(lambda: tuple(map(_identity, pages)))
+        return read(lambda: by_id(((model.id, model) for model in pages), _identity))
+
+    def may_read_all(self, subscription: ResourceId) -> bool:
+        nowhere = subscription.child("resourceGroups", NO_SUCH_NAME)
+        return isinstance(self.get(nowhere.resource(ids.IDENTITY, NO_SUCH_NAME)), Absent)
 
     def create(self, identity: ResourceId, location: str, tags: Mapping[str, str]) -> Identity:
         operations = self._client(identity).user_assigned_identities
@@ -63,6 +68,8 @@ class Identities:
 
 
 def _identity(model: Any) -> Identity:
+    if not (model.client_id and model.principal_id and model.tenant_id):
+        raise ValueError("the identity lacks its client, principal or tenant ID")
     return Identity(
         id=ResourceId.parse(model.id),
         location=model.location,

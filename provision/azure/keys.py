@@ -24,15 +24,13 @@ class Keys:
 
     def get(self, vault: Vault, name: str) -> SeenKey:
         asked = in_background(partial(self.in_full, vault, name))
-        summary = self.summary(vault, name)
-        if isinstance(summary, Absent):
-            deleted = self._ask_vault(vault, f"deletedkeys/{name}")
-            if not isinstance(deleted, dict):
-                return summary
+        summary, full = self.summary(vault, name), asked.result()
+        # The vault's word counts first: ARM may not show a new vault's keys yet.
+        seen = full if isinstance(full, Key) else _sealed(summary, full)
+        if isinstance(seen, Absent) and isinstance(deleted := self._ask_vault(vault, f"deletedkeys/{name}"), dict):
             purge_date = key_json.from_epoch(deleted.get("scheduledPurgeDate"))
             return SoftDeleted(vault.id.child("keys", name), purge_date=purge_date)
-        full = asked.result()
-        return full if isinstance(full, Key) else _sealed(summary, full)
+        return seen
 
     def get_listed(self, vault: Vault, name: str) -> SeenKey:
         """For a key that is known to exist, where asking the vault first usually saves a request."""
@@ -52,13 +50,15 @@ class Keys:
         bundle = self._ask_vault(vault, f"keys/{name}/")
         if not isinstance(bundle, dict):
             return bundle
-        key, policy = key_json.from_vault(vault, bundle), asked.result()
+        with refusals("Key Vault"):
+            key, policy = key_json.from_vault(vault, bundle), asked.result()
         # It was asked for before the key was seen, which may have been too early.
         if not isinstance(policy, dict):
             policy = self._ask_vault(vault, f"keys/{name}/rotationpolicy")
         if isinstance(policy, Unreadable):
             return replace(key, sealed=policy)
-        return key if isinstance(policy, Absent) else replace(key, rotation=key_json.rotation(policy))
+        with refusals("Key Vault"):
+            return key if isinstance(policy, Absent) else replace(key, rotation=key_json.rotation(policy))
 
     def names(self, vault: ResourceId) -> tuple[str, ...] | Absent | Unreadable:
         return read(lambda: tuple(sorted(key["name"] for key in self._arm.list_of(vault, "keys"))))
@@ -84,6 +84,6 @@ class Keys:
 
 def _sealed(summary: Key | Absent | Unreadable, refused: Absent | Unreadable) -> SeenKey:
     if not isinstance(summary, Key):
-        return summary if isinstance(summary, Absent) else refused
+        return refused if isinstance(summary, Unreadable) and isinstance(refused, Absent) else summary
     lagging = Unreadable("The vault does not show the key yet.", "unreachable")
     return replace(summary, sealed=refused if isinstance(refused, Unreadable) else lagging)

@@ -3,7 +3,8 @@
 import uuid
 
 from provision.azure.arm import Arm
-from provision.azure.connection import Connection, Json, read, refusals
+from provision.azure.connection import NO_SUCH_NAME, Connection, Json, read, refusals
+from provision.azure.scopes import Scopes
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Permission, Principal, RoleAssignment, RoleDefinition, Unreadable
 
@@ -15,14 +16,22 @@ _DEFINITIONS = "Microsoft.Authorization/roleDefinitions"
 class Roles:
     def __init__(self, connection: Connection) -> None:
         self._arm = Arm(connection, API_VERSION)
+        self.scopes = Scopes(connection)
 
     def assignments_at(self, scope: ResourceId) -> tuple[RoleAssignment, ...] | Absent | Unreadable:
         """Those made at the scope or inherited by it."""
+        if not scope.group and (refused := self.refusal_to_read_all(scope)):
+            return refused
         return read(lambda: tuple(map(_assignment, self._arm.list_of(scope, f"providers/{_ASSIGNMENTS}", "atScope()"))))
 
     def assignments_within(self, scope: ResourceId) -> tuple[RoleAssignment, ...] | Absent | Unreadable:
-        """Those too, and all that were made anywhere inside it."""
+        """Those too, and all that were made anywhere inside it. A subscription's list may be cut short."""
         return read(lambda: tuple(map(_assignment, self._arm.list_of(scope, f"providers/{_ASSIGNMENTS}"))))
+
+    def refusal_to_read_all(self, scope: ResourceId) -> Unreadable | None:
+        """Without the right a subscription's list may be empty or filtered. Only the read of one is refused."""
+        seen = read(lambda: self._arm.get(scope.resource(_ASSIGNMENTS, NO_SUCH_NAME)))
+        return seen if isinstance(seen, Unreadable) else None
 
     def definition(self, scope: ResourceId, guid: str) -> RoleDefinition | Absent | Unreadable:
         return read(lambda: _definition(self._arm.get(scope.resource(_DEFINITIONS, guid))))

@@ -2,41 +2,59 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from provision.azure.arm import Arm
-from provision.azure.connection import Connection, Json, read, refusals
+from provision.azure.connection import NO_SUCH_NAME, Connection, Json, by_id, read, refusals
 from provision.model import ids
+from provision.model.clouds import Cloud
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, AccessPolicy, NetworkRules, SoftDeleted, Unreadable, Vault
 
 # Every earlier version retires on 27 February 2027.
 API_VERSION = "2026-02-01"
-_STANDARD = {"family": "A", "name": "standard"}
+# Soft delete cannot be off, but some Azure policies deny a request that does not state it.
+_ALWAYS = {"sku": {"family": "A", "name": "standard"}, "enableSoftDelete": True}
+_NO_SUCH_VAULT = "no-such-vault"
 
 
 class Vaults:
     def __init__(self, connection: Connection) -> None:
-        self._cloud = connection.sign_in.cloud
+        self._vault = partial(_vault, connection.sign_in.cloud)
         self._arm = Arm(connection, API_VERSION)
 
     def get(self, vault: ResourceId) -> Vault | Absent | Unreadable:
         return read(lambda: self._vault(self._arm.get(vault)))
 
-    def within(self, scope: ResourceId) -> tuple[Vault, ...] | Absent | Unreadable:
-        """The vaults of a subscription or a group. Azure caches this list: only `get` is to be trusted."""
-        return read(lambda: tuple(map(self._vault, self._arm.list_of(scope, f"providers/{ids.VAULT}"))))
+    def within(self, scope: ResourceId) -> dict[ResourceId, Vault | None] | Absent | Unreadable:
+        """The vaults of a subscription or a group, with None for an entry that cannot be parsed.
+
+        Azure caches this list: only `get` is to be trusted.
+        """
+        listing = self._arm.list_of(scope, f"providers/{ids.VAULT}")
+        return read(lambda: by_id(((body["id"], body) for body in listing), self._vault))
+
+    def may_read_all(self, subscription: ResourceId) -> bool:
+        nowhere = subscription.child("resourceGroups", NO_SUCH_NAME)
+        return isinstance(self.get(nowhere.resource(ids.VAULT, _NO_SUCH_VAULT)), Absent)
 
     def deleted(self, subscription: ResourceId) -> tuple[SoftDeleted, ...] | Absent | Unreadable:
-        """Unlike other lists, this one is refused, and not merely filtered, without a right on the subscription."""
+        """Without a right on the subscription this list may be empty, so it never shows that a name is free."""
         listing = self._arm.list_of(subscription, "providers/Microsoft.KeyVault/deletedVaults")
         return read(lambda: tuple(map(_deleted, listing)))
 
-    def is_name_taken(self, vault: ResourceId) -> bool:
-        """False for a caller who may not ask."""
+    def deleted_in(self, location: str, vault: ResourceId) -> SoftDeleted | Absent | Unreadable:
+        """The soft-deleted vault of that name in one region."""
+        region = vault.group_id.parent.resource("Microsoft.KeyVault/locations", location)
+        return read(lambda: _deleted(self._arm.get(region.child("deletedVaults", vault.name))))
+
+    def is_name_taken(self, vault: ResourceId) -> bool | None:
+        """None for a caller who may not ask."""
         subscription, action = vault.group_id.parent, "providers/Microsoft.KeyVault/checkNameAvailability"
         question = {"name": vault.name, "type": ids.VAULT}
-        return read(lambda: self._arm.ask(subscription, action, question).get("nameAvailable")) is False
+        is_taken = read(lambda: not self._arm.ask(subscription, action, question)["nameAvailable"])
+        return is_taken if isinstance(is_taken, bool) else None
 
     def create(
         self,
@@ -49,13 +67,13 @@ class Vaults:
         tags: Mapping[str, str],
     ) -> None:
         """On an existing vault this request would drop every access policy: look first."""
-        properties = {"tenantId": tenant_id, "sku": _STANDARD, "accessPolicies": [], "enableRbacAuthorization": rbac}
+        properties = {**_ALWAYS, "tenantId": tenant_id, "accessPolicies": [], "enableRbacAuthorization": rbac}
         if purge_protection:  # Azure refuses `false`
             properties["enablePurgeProtection"] = True
         self._put(vault, {"location": location, "tags": dict(tags), "properties": properties})
 
     def recover(self, vault: ResourceId, location: str, tenant_id: str) -> None:
-        properties = {"tenantId": tenant_id, "sku": _STANDARD, "createMode": "recover"}
+        properties = {**_ALWAYS, "tenantId": tenant_id, "createMode": "recover"}
         self._put(vault, {"location": location, "properties": properties})
 
     def add_key_permissions(self, vault: Vault, object_id: str, permissions: Iterable[str]) -> None:
@@ -67,28 +85,29 @@ class Vaults:
         with refusals():
             self._arm.put(resource, body)
 
-    def _vault(self, body: Json) -> Vault:
-        properties = body["properties"]
-        vault_id = ResourceId.parse(body["id"])
-        return Vault(
-            id=vault_id,
-            location=body["location"],
-            tenant_id=properties["tenantId"],
-            # Built, not read, so that a token can only go to the cloud's own hosts.
-            url=self._cloud.vault_url(vault_id.name),
-            sku=properties["sku"]["name"].lower(),
-            rbac=bool(properties.get("enableRbacAuthorization")),
-            policies=tuple(map(_policy, properties.get("accessPolicies") or ())),
-            purge_protection=bool(properties.get("enablePurgeProtection")),
-            retention_days=properties.get("softDeleteRetentionInDays") or 90,
-            public_network_access=(properties.get("publicNetworkAccess") or "Enabled").lower() == "enabled",
-            network_rules=_network_rules(properties["networkAcls"]) if properties.get("networkAcls") else None,
-            for_deployment=bool(properties.get("enabledForDeployment")),
-            for_disk_encryption=bool(properties.get("enabledForDiskEncryption")),
-            for_template_deployment=bool(properties.get("enabledForTemplateDeployment")),
-            tags=body.get("tags") or {},
-            ready=properties.get("provisioningState") != "RegisteringDns",
-        )
+
+def _vault(cloud: Cloud, body: Json) -> Vault:
+    properties = body["properties"]
+    vault_id = ResourceId.parse(body["id"])
+    return Vault(
+        id=vault_id,
+        location=body["location"],
+        tenant_id=properties["tenantId"],
+        # Built, not read, so that a token can only go to the cloud's own hosts.
+        url=cloud.vault_url(vault_id.name),
+        sku=properties["sku"]["name"].lower(),
+        rbac=bool(properties.get("enableRbacAuthorization")),
+        policies=tuple(map(_policy, properties.get("accessPolicies") or ())),
+        purge_protection=bool(properties.get("enablePurgeProtection")),
+        retention_days=properties.get("softDeleteRetentionInDays") or 90,
+        public_network_access=(properties.get("publicNetworkAccess") or "Enabled").lower() == "enabled",
+        network_rules=_network_rules(properties["networkAcls"]) if properties.get("networkAcls") else None,
+        for_deployment=bool(properties.get("enabledForDeployment")),
+        for_disk_encryption=bool(properties.get("enabledForDiskEncryption")),
+        for_template_deployment=bool(properties.get("enabledForTemplateDeployment")),
+        tags=body.get("tags") or {},
+        ready=properties.get("provisioningState") != "RegisteringDns",
+    )
 
 
 def _policy(entry: Mapping[str, Any]) -> AccessPolicy:

@@ -16,12 +16,14 @@ BOOTSTRAP = shlex.split(
     "bootstrap --cluster civic-aks -g civic --service-account argocd/aks-argocd "
     "--identity argocd --vault civic-argocd --key sops-key --out terraform --yes"
 )
+DELAY = 4
 DOCTOR = shlex.split("doctor --cluster civic-aks -g civic argocd/aks-argocd --vault civic-argocd")
 
 
 def tell_story() -> None:
     with Sandbox() as sandbox, tempfile.TemporaryDirectory(prefix="provision-demo-") as folder:
         ESTATES["founding"].build(sandbox)
+        sandbox.make_realistic(DELAY)
         _Story(sandbox, Path(folder)).tell()
 
 
@@ -47,6 +49,12 @@ class _Story:
             self._skipped("the real kube-apiserver, which is not on the PATH with etcd; a small built-in API stands in")
 
         self._chapter("2. Bootstrap adopts what exists and creates the rest")
+        self._screen.paragraph(
+            f"The stand-in has real Azure's delays and oddities turned on, with waits of up to {DELAY} seconds where "
+            "Azure takes minutes: new credentials and grants work late, sign-ins are refused now and then, and lists "
+            "have empty pages.",
+            0,
+        )
         self._provision(*BOOTSTRAP)
 
         self._chapter("3. The Terraform that it wrote")

@@ -23,14 +23,28 @@ _SUCCESSES_IN_A_ROW = 3
 
 
 def prove_chains(site: Site, chains: Sequence[Chain]) -> list[Proof]:
-    """Tries each once."""
+    """Waits for nothing: a refusal that comes twice is the result."""
     claims = (claim for chain in chains for claim in _claims(chain))
-    return each(lambda claim: claim if isinstance(claim, Proof) else prove(site, claim), claims)
+    return each(lambda claim: claim if isinstance(claim, Proof) else _prove_twice(site, claim), claims)
 
 
 def prove_targets(site: Site, estate: Estate, targets: Sequence[Target], waiter: Waiter) -> list[Proof]:
     """For chains that are known to be complete, so that a refusal may only be Azure's delay."""
     return each(partial(_prove_target, site, estate, waiter), targets)
+
+
+def _prove_twice(site: Site, claim: Claim) -> Proof:
+    """Entra refuses about one exchange in fifty on a credential that is old and correct."""
+    proof = prove(site, claim)
+    return prove(site, claim) if _may_pass(proof) else proof
+
+
+def _may_pass(proof: Proof) -> bool:
+    """Whether the refusal is one that a replica gives before it has heard of an identity, credential, grant or key."""
+    refusal = proof.refusal
+    return refusal is not None and (
+        refusal.code in PROPAGATION or (refusal.service, refusal.status) == ("Key Vault", 404)
+    )
 
 
 def _claims(chain: Chain) -> Iterator[Claim | Proof]:
@@ -91,7 +105,7 @@ def _prove_target(site: Site, estate: Estate, waiter: Waiter, target: Target) ->
 
     def attempt() -> Proof | NotYet:
         history.append(proof := prove(site, claim))
-        if proof.refusal and proof.refusal.code in PROPAGATION:
+        if proof.refusal and _may_pass(proof):
             what = "credential" if proof.refusal.service == "Entra" else "grant"
             return NotYet(f"the {what} of {name} to take effect", str(proof.refusal))
         settled = not any(earlier.refusal for earlier in history[-_SUCCESSES_IN_A_ROW:])
@@ -100,4 +114,5 @@ def _prove_target(site: Site, estate: Estate, waiter: Waiter, target: Target) ->
     try:
         return waiter.until(f"service account {name}", attempt)
     except Failure:
-        return history[-1]
+        # The time is up, perhaps since before the first try, and one stray refusal must not decide.
+        return prove(site, claim) if _may_pass(history[-1]) else history[-1]

@@ -3,7 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from provision.azure.cryptography import Cryptography
@@ -11,7 +11,8 @@ from provision.azure.workload import WorkloadToken
 from provision.doctor.findings import Finding, unknown
 from provision.doctor.translate import translate
 from provision.model.ids import AccountName
-from provision.model.objects import TOKEN_EXCHANGE_AUDIENCE, Key
+from provision.model.objects import IDENTITY_BINDING_AUDIENCE, TOKEN_EXCHANGE_AUDIENCE, Key
+from provision.model.problems import Failure
 from provision.model.refusal import Refusal
 from provision.reconcile.site import Site
 
@@ -69,6 +70,9 @@ def prove(site: Site, claim: Claim) -> Proof:
         return not_possible(
             claim.account, "The cluster was not read.", "Run `provision doctor --prove` with access to it.", claim.key
         )
+    if claim.audience.lower() == IDENTITY_BINDING_AUDIENCE.lower():
+        why = "The account uses an AKS identity binding, whose token goes to a proxy in the cluster and never to Entra."
+        return not_possible(claim.account, why, "Test the sign-in from inside one of its pods.", claim.key)
     cloud, reached = site.azure.sign_in.cloud, Reached.NOTHING
     try:
         account_token = site.kube.token(claim.account, claim.audience)
@@ -84,6 +88,11 @@ def prove(site: Site, claim: Claim) -> Proof:
         return Proof(
             claim.account, claim.key, reached, translate(refusal, claim.account, claim.principal_id, site), refusal
         )
+    except Failure as failure:
+        # The caller's own sign-in, which says nothing about the workload's chain.
+        problem = failure.problems[0]
+        next_step = " ".join((problem.next_step, *problem.commands))
+        return replace(not_possible(claim.account, problem.cause, next_step, claim.key), reached=reached)
     message = (
         "It signed in, and the vault lets it call decrypt. No value was decrypted, "
         "since neither you nor it may read the key or encrypt with it."
@@ -119,4 +128,6 @@ def _encrypted(cryptography: Cryptography, key: Key, value: bytes, workload: Wor
             except Refusal as refusal:
                 if refusal.status is None:
                     raise
+            except Failure:
+                break  # the caller cannot sign in to the vault, but the workload has
     return None

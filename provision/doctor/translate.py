@@ -5,7 +5,7 @@ import re
 from provision.doctor.findings import Finding, error, unknown
 from provision.model.commands import command, on_cluster
 from provision.model.ids import AccountName
-from provision.model.refusal import FIREWALL_DENIALS, VAULT_DENIALS, Refusal
+from provision.model.refusal import FIREWALL_DENIALS, NO_CREDENTIAL, VAULT_DENIALS, Refusal
 from provision.reconcile.explain import bind_role
 from provision.reconcile.site import Site
 
@@ -14,6 +14,7 @@ _NEW_GRANT = "A new grant can take ten minutes to work, and one through a group 
 _TENANT = ("The tenant that the account names does not exist.", "Correct the account's tenant-id annotation.")
 _MEANINGS = {
     "AADSTS70021": ("No credential matches the token, or a new one has not reached Entra yet.", _NEW_CREDENTIAL),
+    "AADSTS70025": ("The identity has no credential, or its first has not reached Entra yet.", _NEW_CREDENTIAL),
     "AADSTS700211": ("No credential of the identity has the token's issuer.", _NEW_CREDENTIAL),
     "AADSTS700212": ("The credential is for another audience than the token's.", "Correct the credential's audience."),
     "AADSTS700213": ("No credential of the identity has the token's subject.", _NEW_CREDENTIAL),
@@ -50,7 +51,7 @@ _MEANINGS = {
     "BadParameter": ("It signed in, but the key does not work with sops' algorithm.", "Use an RSA key."),
 }
 # These also come while Azure spreads a new identity, credential or grant.
-PROPAGATION = ("AADSTS70021", "AADSTS700211", "AADSTS700213", "AADSTS700016", *VAULT_DENIALS)
+PROPAGATION = (*NO_CREDENTIAL, "AADSTS700016", *VAULT_DENIALS)
 
 
 def translate(refusal: Refusal, account: AccountName, principal_id: str | None, site: Site) -> Finding:
@@ -102,7 +103,7 @@ def _why_not_open(refusal: Refusal, account: AccountName, site: Site) -> tuple[s
         )
     if refusal.code in FIREWALL_DENIALS:
         return (
-            "It signed in, but the vault's firewall does not admit this machine.",
+            "It signed in, but the vault's firewall or network perimeter does not admit this machine.",
             "Prove it from a network that is admitted.",
             (),
         )

@@ -68,6 +68,8 @@ class Estate:
     # By identity.
     credentials: Mapping[ResourceId, tuple[Credential, ...] | Absent | Unreadable] = field(default_factory=dict)
     vaults: Mapping[ResourceId, SeenVault] = field(default_factory=dict)
+    # Absent vaults whose name a soft-deleted vault may hold, since the caller could not look.
+    maybe_deleted_vaults: frozenset[ResourceId] = frozenset()
     keys: Mapping[ResourceId, SeenKey] = field(default_factory=dict)
     key_versions: Mapping[ResourceId, Key | Absent | Unreadable] = field(default_factory=dict)
     # By vault.
@@ -78,7 +80,7 @@ class Estate:
     assignments_within: Mapping[ResourceId, tuple[RoleAssignment, ...] | Absent | Unreadable] = field(
         default_factory=dict
     )
-    # Subscriptions and groups of which the caller may see only a part.
+    # Subscriptions and groups that the caller is not shown to see all of. Their lists may lack anything.
     closed_scopes: frozenset[ResourceId] = frozenset()
     # By GUID.
     roles: Mapping[str, RoleDefinition] = field(default_factory=dict)
@@ -168,7 +170,8 @@ class Estate:
         return assignment.scope.contains(scope) or (assignment.name, scope.subscription) in self._inherited
 
     def knows_assignments_at(self, scope: ResourceId) -> bool:
-        wider = (self.assignments_within.get(place) for place in (scope.group_id, ResourceId(scope.segments[:2])))
+        places = {scope.group_id, ResourceId(scope.segments[:2])} - self.closed_scopes
+        wider = map(self.assignments_within.get, places)
         return any(isinstance(listing, tuple) for listing in (self.assignments.get(scope), *wider))
 
     @cached_property

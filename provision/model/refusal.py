@@ -1,10 +1,16 @@
 """A request that Azure or the cluster did not carry out, free of any SDK's types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from provision.model.objects import Unreadable
 
 # How a vault says that the caller has no grant, or none that is in effect yet.
 VAULT_DENIALS = ("AccessDenied", "ForbiddenByPolicy", "ForbiddenByRbac")
-FIREWALL_DENIALS = ("ForbiddenByFirewall", "ForbiddenByConnection")
+FIREWALL_DENIALS = ("ForbiddenByFirewall", "ForbiddenByConnection", "ForbiddenByNsp")
+# How Entra says that no credential matches, or none that has reached this replica yet.
+NO_CREDENTIAL = ("AADSTS70021", "AADSTS70025", "AADSTS700211", "AADSTS700213")
+# Our own code for a success whose body lacks what Azure documents.
+MALFORMED = "MalformedReply"
 
 
 @dataclass
@@ -25,7 +31,12 @@ class Refusal(Exception):
     @property
     def is_fault(self) -> bool:
         """The service or the network failed, and may not next time."""
-        return self.status is None or self.status in (408, 500, 502, 503, 504)
+        return self.status is None or self.status in (408, 500, 502, 503, 504) or self.code == MALFORMED
+
+    @property
+    def is_region_without_credentials(self) -> bool:
+        """For a request about federated credentials. Only the status of this answer is documented."""
+        return self.status == 405
 
     @property
     def is_busy(self) -> bool:
@@ -40,3 +51,11 @@ class Refusal(Exception):
         text = f"{self.code} {self.message}".lower()
         marks = ("deleted state", "deletedbutrecoverable", "deleted but recoverable", "objectisbeingdeleted")
         return self.status in (400, 409) and self.code != "VaultAlreadyExists" and any(mark in text for mark in marks)
+
+
+@dataclass(frozen=True)
+class Faulty(Unreadable):
+    """An object whose read ended in something other than "not found" or "not allowed", after any retries."""
+
+    obstacle: str = "fault"
+    refusal: Refusal = field(kw_only=True, compare=False)

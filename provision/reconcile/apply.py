@@ -7,10 +7,20 @@ from dataclasses import dataclass, field, replace
 from provision.model.parallel import WORKERS
 from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
-from provision.model.refusal import Refusal
+from provision.model.refusal import FIREWALL_DENIALS, VAULT_DENIALS, Refusal
 from provision.reconcile.explain import explain
+from provision.reconcile.obstacles import REACH_THE_VAULT, credentials_unsupported
 from provision.reconcile.plan import Action, Change
-from provision.reconcile.steps import AssignRole, RecoverKey, Step, lane_of
+from provision.reconcile.steps import (
+    AddPolicy,
+    AssignRole,
+    CreateCredential,
+    CreateKey,
+    CreateVault,
+    RecoverKey,
+    Step,
+    lane_of,
+)
 from provision.reconcile.writer import Overtaken, Writer
 
 _PAST_TENSE = {"create": "created", "update": "updated", "recover": "recovered"}
@@ -50,7 +60,7 @@ def apply(writes: Mapping[Step, Change], writer: Writer, journal: Journal, progr
 
 
 def _carry_out(step: Step, change: Change, writer: Writer, journal: Journal) -> None:
-    after_grant = isinstance(step, RecoverKey) and bool(change.waits_for)
+    after_grant = any(isinstance(earlier, AddPolicy | AssignRole) for earlier in change.waits_for)
     done = writer.carry_out(step, change.subject, after_grant=after_grant)
     # Before the wait, which for a new vault is the likeliest moment for Ctrl-C.
     journal.done.append(change if done is step else replace(change, action=Action.RECOVER, after={}, step=done))
@@ -67,18 +77,34 @@ def _record(future: Future[None], step: Step, change: Change, journal: Journal) 
     except Failure as failure:
         journal.failed[step] = failure.problems[0]
     except Refusal as refusal:
-        problem = explain(change.subject, refusal)
-        if isinstance(step, AssignRole) and problem.code == "not-allowed":
-            next_step = (
-                "A condition or a deny assignment may forbid this role. --defer-grants leaves it to an administrator."
-            )
-            problem = replace(problem, next_step=next_step)
-        elif isinstance(step, RecoverKey) and problem.code == "not-allowed":
-            problem = replace(problem, next_step="Add --operator me, which grants you the right to recover it.")
-        journal.failed[step] = problem
+        journal.failed[step] = _explain_refusal(step, change.subject, refusal)
     else:
         return True
     return False
+
+
+def _explain_refusal(step: Step, subject: str, refusal: Refusal) -> Problem:
+    """With the next step that fits this kind of write."""
+    problem = explain(subject, refusal)
+    if refusal.code in FIREWALL_DENIALS:
+        return replace(problem, code="firewall", next_step=REACH_THE_VAULT)
+    match step:
+        case CreateCredential() if refusal.is_region_without_credentials:
+            return credentials_unsupported(subject, str(refusal))
+        case CreateVault(rbac=False) if refusal.code == "RequestDisallowedByPolicy":
+            hint = "Many organisations deny vaults with access policies: --rbac creates one that uses roles."
+            return replace(problem, next_step=f"{hint} {problem.next_step}")
+        case CreateKey() if refusal.code in VAULT_DENIALS:
+            next_step = "Add --operator me, which grants you access to the vault's keys."
+            return replace(problem, code="not-allowed", next_step=next_step)
+        case RecoverKey() if problem.code == "not-allowed":
+            return replace(problem, next_step="Add --operator me, which grants you the right to recover it.")
+        case AssignRole() if problem.code == "not-allowed":
+            next_step = (
+                "A condition or a deny assignment may forbid this role. --defer-grants leaves it to an administrator."
+            )
+            return replace(problem, next_step=next_step)
+    return problem
 
 
 def _explain_overtaken(change: Change, overtaken: Overtaken) -> Problem:

@@ -10,7 +10,7 @@ from provision.model import access, commands
 from provision.model.access import Answer, may
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
-from provision.model.objects import Key, Principal, Vault
+from provision.model.objects import Key, Principal, Unreadable, Vault
 from provision.model.parallel import each, in_background
 from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
@@ -19,11 +19,13 @@ from provision.model.spec import Spec, Target
 from provision.reconcile.apply import Journal, apply
 from provision.reconcile.explain import explain
 from provision.reconcile.observe import observe, observe_account, observe_rights
+from provision.reconcile.obstacles import obstacles_to
 from provision.reconcile.plan import Action, Change, Plan, make_plan
 from provision.reconcile.resolve import resolve
 from provision.reconcile.site import Site
-from provision.reconcile.steps import AddPolicy, AssignRole, right_for
+from provision.reconcile.steps import AddPolicy, AssignRole, CreateKey, CreateVault, RecoverKey, RecoverVault, right_for
 from provision.reconcile.survey import Survey
+from provision.reconcile.unchecked import unchecked
 from provision.reconcile.waiting import NotYet, Waiter
 from provision.reconcile.writer import Overtaken, Writer
 
@@ -71,7 +73,13 @@ class Bootstrap:
         reading = self._plan(survey, tuple(target for target, _ in resolved))
         reading = replace(reading, estate=replace(reading.estate, pods=pods.result().pods))
         problems = (*self._site.problems, *(problem for _, found in resolved for problem in found))
-        return replace(reading, plan=replace(reading.plan, problems=(*problems, *reading.plan.problems)))
+        if obstacles := dict.fromkeys(obstacles_to(reading.estate, reading.targets)):
+            raise Failure(*problems, *obstacles)
+        plan = reading.plan
+        warnings = (*plan.warnings, *unchecked(survey, reading.estate, plan))
+        return replace(
+            reading, plan=replace(plan, problems=(*dict.fromkeys(problems), *plan.problems), warnings=warnings)
+        )
 
     def run(self, reading: Reading, guard: Callable[[Reading], Reading], approve: Callable[[Plan], None]) -> Outcome:
         """Carries out an approved plan.
@@ -124,6 +132,12 @@ class Bootstrap:
         def attempt() -> Reading | NotYet:
             nonlocal last_write
             reading = self._plan(Survey(self._site), targets)
+            if hidden := next((c for c in self.journal.done if _is_hidden(c, reading.estate)), None):
+                return NotYet(f"{hidden.subject} to show in a fresh read")
+            # A write that was refused has been explained, and the same refusal of a read adds nothing.
+            failed = {problem.code for problem in self.journal.failed.values()}
+            if obstacles := [p for p in obstacles_to(reading.estate, targets) if p.code not in failed]:
+                raise Failure(*dict.fromkeys(obstacles))
             unseen = {step: change for step, change in reading.plan.writes.items() if step in written}
             if not unseen:
                 return reading
@@ -186,6 +200,19 @@ class Bootstrap:
         if latest.sealed and latest.sealed.obstacle == "permission":
             return NotYet(f"your access to vault {vault.id.name} to take effect", latest.sealed.message)
         return latest
+
+
+def _is_hidden(done: Change, estate: Estate) -> bool:
+    """Whether a read that lags shows a new vault or key as something else, such as a name that is taken."""
+    seen: object
+    match done.step:
+        case CreateVault(vault) | RecoverVault(vault):
+            seen = estate.vaults.get(vault)
+        case CreateKey(key) | RecoverKey(key) if not isinstance(estate.vaults.get(key.parent), Unreadable):
+            seen = estate.keys.get(key)
+        case _:
+            return False
+    return seen.obstacle == "vault" if isinstance(seen, Unreadable) else not isinstance(seen, Vault | Key)
 
 
 def _place_of(grant: AddPolicy | AssignRole) -> ResourceId:

@@ -1,5 +1,6 @@
 """Looks up the names of a workload: which identity, which vault and which roles does it mean?"""
 
+from collections.abc import Iterator
 from functools import partial
 
 from provision.azure.connection import listed
@@ -9,6 +10,7 @@ from provision.model.names import default_identity_name
 from provision.model.objects import Absent, Account, Identity, RoleDefinition, SoftDeleted, Unreadable, Vault
 from provision.model.parallel import together
 from provision.model.problems import Failure, Problem, near_names
+from provision.model.refusal import Faulty
 from provision.model.spec import RoleGrant, RoleRequest, Target, Workload
 from provision.reconcile.explain import unreadable
 from provision.reconcile.survey import Survey
@@ -37,13 +39,29 @@ def resolve(survey: Survey, workload: Workload) -> tuple[Target, list[Problem]]:
             problems.extend(failure.problems)
 
     vault = vault_named(survey, workload.vault) if isinstance(workload.vault, str) else workload.vault
-    return Target(workload, identity, vault, tuple(roles)), problems
+    target = Target(workload, identity, vault, tuple(roles))
+    return target, [*problems, *dict.fromkeys(_unknown_locations(survey, target))]
+
+
+def _unknown_locations(survey: Survey, target: Target) -> Iterator[Problem]:
+    """A location counts only for what will be created. Without a list of regions nothing is known to be wrong."""
+    for resource, location, read in (
+        (target.identity, target.workload.identity_location, survey.identity),
+        (target.vault, target.workload.vault_location, survey.vault),
+    ):
+        if resource and location and location != survey.site.cluster.location and read(resource) == Absent():
+            regions = listed(survey.regions(ResourceId.of_subscription(resource.subscription)))
+            if regions and location not in regions:
+                near = near_names(location, regions)
+                next_step = f"Did you mean {' or '.join(near)}?" if near else "`az account list-locations` shows them."
+                cause = f"Subscription {resource.subscription} has no such region."
+                yield Problem("unknown-location", f"location {location}", cause, next_step)
 
 
 def visible_identities(survey: Survey) -> tuple[Identity, ...]:
     home = survey.site.cluster.id.group_id
-    everywhere = survey.identities_in(home.parent)
-    return listed(survey.identities_in(home) if isinstance(everywhere, Unreadable) else everywhere)
+    # Without a right on the subscription its list may be refused or empty.
+    return listed(survey.identities_in(home.parent)) or listed(survey.identities_in(home))
 
 
 def _identity_in_use(survey: Survey, name: AccountName, default: ResourceId) -> ResourceId | None:
@@ -76,9 +94,11 @@ def vault_named(survey: Survey, name: str) -> ResourceId:
     seen = survey.vault(beside_cluster)
     if isinstance(seen, Vault | SoftDeleted):
         return seen.id
-    # The list is cached and may show a vault that is gone, so a hit is confirmed.
-    elsewhere = (v.id for v in listed(survey.vaults_in(home.parent)) if v.id.name.lower() == name.lower())
-    return next((vault for vault in elsewhere if isinstance(survey.vault(vault), Vault)), beside_cluster)
+    # The list is cached and may show a vault that is gone, so a hit counts unless a read finds nothing.
+    hits = [vault.id for vault in listed(survey.vaults_in(home.parent))]
+    hits += [vault for vault, entry in survey.estate().vaults.items() if isinstance(entry, Faulty)]
+    elsewhere = (vault for vault in hits if vault.name.lower() == name.lower())
+    return next((vault for vault in elsewhere if isinstance(survey.vault(vault), Vault | Unreadable)), beside_cluster)
 
 
 def _role(survey: Survey, request: RoleRequest) -> RoleDefinition:
@@ -95,6 +115,11 @@ def _role(survey: Survey, request: RoleRequest) -> RoleDefinition:
             for role in listed(survey.roles_named(scope, name)):
                 if role.name.lower() == request.role.lower():
                     return role
+    # A custom role is known only where it can be assigned, so a closed scope may well have it.
+    place = request.scope.group_id
+    there = survey.role(place, request.role) if is_guid(request.role) else survey.roles_named(place, None)
+    if isinstance(there, Unreadable):
+        raise Failure(unreadable(subject, there, survey.site.caller, place))
     known = survey.roles_named(survey.site.cluster.id.group_id, None)
     if isinstance(known, Unreadable):
         raise Failure(unreadable(subject, known, survey.site.caller, survey.site.cluster.id.group_id))

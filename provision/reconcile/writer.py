@@ -3,11 +3,13 @@
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from provision.model import ids
 from provision.model.access import policy_allows
 from provision.model.ids import ResourceId
 from provision.model.objects import (
     Absent,
     Identity,
+    Key,
     Principal,
     Unreadable,
     Vault,
@@ -40,6 +42,9 @@ class Writer:
         self._identities: dict[ResourceId, Identity] = {}
         # Good for a first attempt: what is written into a vault only adds, and can be repeated.
         self._ready_vaults: dict[ResourceId, Vault] = {}
+        # What this run has created. Azure may take minutes to show it everywhere.
+        self._created: set[ResourceId] = set()
+        self._unanswered: set[ResourceId] = set()
 
     def carry_out(self, step: steps.Step, subject: str, *, after_grant: bool) -> steps.Step:
         """Returns the step, or the one that had to take its place.
@@ -55,7 +60,7 @@ class Writer:
             except Refusal as refusal:
                 self._ready_vaults.clear()
                 faults += refusal.is_fault
-                if awaited := _worth_waiting_for(refusal, step, faults, after_grant):
+                if awaited := _worth_waiting_for(refusal, step, faults, after_grant) or self._lag(refusal, step):
                     return NotYet(f"{awaited} ({subject})", str(refusal), refusal.retry_after)
                 raise
 
@@ -63,16 +68,33 @@ class Writer:
 
     def wait_until_usable(self, step: steps.Step) -> None:
         if isinstance(step, steps.CreateVault | steps.RecoverVault):
+            self._created.add(step.vault)
             self._ready_vault(step.vault)
         elif isinstance(step, steps.RecoverKey):
             self._waiter.until(f"key {step.key.name}", partial(self._is_back, step.key))
 
-    def _attempt(self, step: steps.Step) -> steps.Step:
+    def _lag(self, refusal: Refusal, step: steps.Step) -> str | None:
+        """What to wait for after a 404 under a parent that does exist, which an earlier run may have just made."""
+        parent = _parent_of(step)
+        if refusal.status == 404 and parent and (parent in self._created or self._exists(parent)):
+            return f"Azure to show {parent.name} everywhere"
+        return None
+
+    def _exists(self, resource: ResourceId) -> bool:
+        """False for a kind that is never created here, and so is not new."""
+        if resource.is_a(ids.IDENTITY):
+            return isinstance(self._azure.identities.get(resource), Identity)
+        vault = self._azure.vaults.get(resource.top) if resource.top.is_a(ids.VAULT) else None
+        if isinstance(vault, Vault) and resource == vault.id.child("keys", resource.name):
+            return isinstance(self._azure.keys.get(vault, resource.name), Key)
+        return isinstance(vault, Vault) and resource == vault.id
+
+    def _attempt(self, step: steps.Step) -> steps.Step | NotYet:
         match step:
             case steps.CreateIdentity():
                 self._create_identity(step)
             case steps.CreateCredential():
-                self._create_credential(step)
+                return self._create_credential(step) or step
             case steps.CreateVault():
                 return self._create_vault(step)
             case steps.RecoverVault():
@@ -97,13 +119,20 @@ class Writer:
         identity = _known(self._azure.identities.get(step.identity))
         if isinstance(identity, Absent):
             identity = self._azure.identities.create(step.identity, step.location, dict(step.tags))
+            self._created.add(step.identity)
         self._identities[step.identity] = identity
 
-    def _create_credential(self, step: steps.CreateCredential) -> None:
-        existing = _known(self._azure.identities.credentials(step.credential.parent))
-        for credential in () if isinstance(existing, Absent) else existing:
+    def _create_credential(self, step: steps.CreateCredential) -> NotYet | None:
+        identity = step.credential.parent
+        existing = _known(self._azure.identities.credentials(identity))
+        # A 404 is no empty list, and a write could overwrite a credential that it hides.
+        if isinstance(existing, Absent):
+            if identity in self._created or self._exists(identity):
+                return NotYet(f"Azure to show {identity.name} everywhere (credential {step.credential.name})")
+            raise Overtaken
+        for credential in existing:
             if credential.trusts(step.issuer, step.account):
-                return
+                return None
             if credential.id == step.credential:
                 raise Overtaken
         try:
@@ -113,14 +142,18 @@ class Writer:
             now = self._azure.identities.credentials(step.credential.parent) if refusal.status in (400, 409) else ()
             if not (isinstance(now, tuple) and any(c.trusts(step.issuer, step.account) for c in now)):
                 raise
+        return None
 
-    def _create_vault(self, step: steps.CreateVault) -> steps.Step:
+    def _create_vault(self, step: steps.CreateVault) -> steps.Step | NotYet:
         vaults, caller = self._azure.vaults, self._site.caller
         found = _known(vaults.get(step.vault))
         if isinstance(found, Vault):
             if not found.was_created_by(caller.principal) or found.rbac != step.rbac:
                 raise Overtaken
             return step
+        # The reply to an earlier attempt was lost. If that took effect, a second PUT would wipe the vault's policies.
+        if step.vault in self._unanswered and vaults.is_name_taken(step.vault):
+            return NotYet(f"Azure to show {step.vault.name} everywhere")
         try:
             vaults.create(
                 step.vault,
@@ -131,6 +164,8 @@ class Writer:
                 tags=dict(step.tags),
             )
         except Refusal as refusal:
+            if refusal.is_fault:
+                self._unanswered.add(step.vault)
             # A caller with rights on one group cannot see deleted vaults, and learns of one only now.
             if not (self._recover and refusal.is_soft_deleted_name):
                 raise
@@ -147,6 +182,7 @@ class Writer:
             if self._recover and refusal.is_soft_deleted_name:
                 raise Overtaken from refusal
             raise
+        self._created.add(step.key)
 
     def _recover_key(self, key: ResourceId) -> None:
         keys, vault = self._azure.keys, self._ready_vault(key.parent)
@@ -215,6 +251,16 @@ def _known(seen: T | Unreadable) -> T:
     if isinstance(seen, Unreadable):
         raise Overtaken
     return seen
+
+
+def _parent_of(step: steps.Step) -> ResourceId | None:
+    match step:
+        case steps.CreateCredential(child) | steps.CreateKey(child):
+            return child.parent
+        case steps.AddPolicy(scope) | steps.AssignRole(scope):
+            return scope
+        case _:
+            return None
 
 
 def _worth_waiting_for(refusal: Refusal, step: steps.Step, faults: int, after_grant: bool) -> str | None:

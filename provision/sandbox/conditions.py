@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from provision.sandbox.transport.gateway import Request
 
 # An HTTP status and an error code.
 Answer = tuple[int, str]
+ListWithoutRight = Literal["empty", "filtered", "refused"]
 
 
 @dataclass(slots=True)
@@ -22,6 +23,8 @@ class Quirks:
     credential_limit: Answer = (400, "BadRequest")
     missing_parent_identity: Answer = (404, "ParentResourceNotFound")
     regions_without_credentials: tuple[str, ...] = ("malaysiasouth", "newzealandnorth")
+    # Whether those regions refuse to list credentials too, and not only to write them.
+    credential_reads_need_region: bool = False
     flexible_credentials_listed: bool = True
     propagating_credential_code: int = 70021
     # While a credential propagates, every other exchange reaches a replica that already has it.
@@ -35,6 +38,10 @@ class Quirks:
     recovery_needs_original_group: bool = True
     recovery_restores_policies: bool = True
     capitalised_sku: bool = False
+    # A vault's location is stored as it was sent: `West US 2`.
+    vault_location_echoed: bool = False
+    # Lists of vaults begin with an empty page, and end with one.
+    empty_vault_pages: bool = False
     # The subscription's list misses vaults made through the API and still shows soft-deleted ones.
     stale_vault_list: bool = False
 
@@ -53,6 +60,8 @@ class Quirks:
     # Whether ARM's GET of a key has `keySize`, tags and `rotationPolicy`.
     arm_key_details: bool = True
     arm_key_uri_has_port: bool = False
+    # ARM's key routes are subject to the vault's roles and its perimeter, and pass its refusal on as a 400.
+    vault_judges_arm_keys: bool = False
 
     # Roles and ARM
     identical_assignment_put_succeeds: bool = True
@@ -61,6 +70,11 @@ class Quirks:
     permissions_show_conditions: bool = False
     # Without a right on the subscription, its lists are refused and not merely filtered.
     subscription_lists_forbidden: bool = False
+    # What else becomes of these two without such a right.
+    deleted_vault_list: ListWithoutRight = "empty"
+    assignment_list: ListWithoutRight = "empty"
+    # `read_lag` also hides a new identity, credential, vault or key from ARM's reads.
+    reads_miss_new_objects: bool = False
     retry_after_header: bool = True
     # Seconds over which the managed identity limits are averaged.
     identity_rate_window: float = 10.0
@@ -78,6 +92,10 @@ class Conditions:
     rate_limits: bool = False
     propagation_delay: float = 0.0
     read_lag: float = 0.0
+    # For this long, what lies under a new identity, vault or key gets 404.
+    child_lag: float = 0.0
+    # Of a workload's exchanges on a credential that works, each one with this number is refused. 0 is never.
+    stray_refusal_every: int = 0
     vault_creation_delay: float = 0.0
     vault_dns_delay: float = 0.0
     token_lifetime: int = 3600

@@ -14,7 +14,8 @@ from provision.sandbox.entra.state import EntraGroup, Principal
 from provision.sandbox.formats import Json, new_guid, to_base64url, without_unset
 from provision.sandbox.identity.state import Credential, Identity
 from provision.sandbox.keyvault.keys import Key, KeyVersion
-from provision.sandbox.keyvault.state import Vault
+from provision.sandbox.keyvault.state import VAULT_TYPE, Vault
+from provision.sandbox.realism import make_realistic
 from provision.sandbox.tenant import Tenant
 
 DEFAULT_LOCATION = "westus2"
@@ -43,6 +44,13 @@ class Seeding:
     subscription_id: str
     owner: Principal
     cluster_admins: EntraGroup
+
+    def make_realistic(self, delay: float = 2.0) -> None:
+        """Turn on all of Azure's known delays and oddities until the next reset. No one wait is longer than `delay`.
+
+        As in Azure, a workload's sign-in is refused now and then, so a tool that does not retry may need a second run.
+        """
+        make_realistic(self.tenant, delay)
 
     # Who
 
@@ -283,6 +291,12 @@ class Seeding:
     def deny_by_policy(self, resource_type: str, unless: Callable[[Json], bool] | None = None) -> None:
         """Refuse writes of a full type, such as `Microsoft.KeyVault/vaults`, unless their body passes the test."""
         self.tenant.governance.denials.append(DenyPolicy(resource_type, unless))
+
+    def deny_access_policies(self) -> None:
+        """As a landing zone does: a vault that is created or replaced must use RBAC."""
+        self.deny_by_policy(
+            VAULT_TYPE, lambda body: (body.get("properties") or {}).get("enableRbacAuthorization") is not False
+        )
 
     def add_policy_tags(self, tags: Mapping[str, str]) -> None:
         self.tenant.governance.tags.update(tags)

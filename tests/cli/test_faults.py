@@ -244,6 +244,8 @@ OTHER_WAY = {
     "nothing_to_recover": (404, "SoftDeletedVaultDoesNotExist"),
     "key_not_found_code": "NotFound",
     "arm_key_over_deleted": (400, "BadRequest"),
+    "deleted_vault_list": "refused",
+    "assignment_list": "filtered",
 }
 
 

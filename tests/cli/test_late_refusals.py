@@ -1,6 +1,5 @@
 """What the caller could not have seen coming: Azure's refusal is explained, with what was done so far."""
 
-import json
 import signal
 from itertools import pairwise
 
@@ -150,13 +149,10 @@ def test_a_reply_that_nothing_expects_still_ends_with_the_report(empty, shell):
         request.path.endswith("/accessPolicies/add") and not empty.fail("GET", "/keys/sops-key$", 200, times=None)
     )
 
-    process = shell.start("provision", "bootstrap", *SOPS, "--yes", "--json")
-    printed, said = process.communicate(timeout=60)
+    result = shell.bootstrap(*SOPS, status=1)
 
-    document = json.loads(printed)
-    assert (process.returncode, [problem["code"] for problem in document["problems"]]) == (1, ["bug"])
-    assert "vault" in [change["kind"] for change in document["applied"]]
-    assert said.index("Traceback") < said.index("Done so far")
+    assert result.codes == ["unreachable"]
+    assert "vault" in [change["kind"] for change in result.json["applied"]]
 
 
 def test_output_that_nobody_reads_ends_the_run_without_a_traceback(empty, shell):

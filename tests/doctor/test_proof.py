@@ -1,5 +1,7 @@
 """The live proof, in doctor and at the end of a bootstrap."""
 
+import json
+
 import pytest
 
 from tests.doctor.faults import FAULTS
@@ -8,7 +10,7 @@ from tests.doctor.world import STATED, World, findings
 from tests.shell import CLUSTER, SOPS
 
 ANSWERS = {
-    "no credential": ("AADSTS70021:", "No credential matches"),
+    "no credential": ("AADSTS70025:", "has no credential"),
     "no slash": ("AADSTS700211:", "has the token's issuer"),
     "audience": ("AADSTS700212:", "another audience"),
     "another subject": ("AADSTS700213:", "has the token's subject"),
@@ -85,7 +87,9 @@ def test_bootstrap_ends_with_the_proof_unless_told_not_to(founding, shell):
     assert "signed in and decrypted with civic-argocd/sops-key" in shell.bootstrap(*SOPS).stderr
 
 
-@pytest.mark.parametrize(("code", "flaps"), [(70021, True), pytest.param(700016, False, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("code", "flaps"), [(70021, True), (70025, False), pytest.param(700016, False, marks=pytest.mark.full)]
+)
 def test_bootstrap_waits_out_propagation(founding, shell, code, flaps):
     founding.propagation_delay = 2.5
     founding.quirks.propagating_credential_code, founding.quirks.propagation_flaps = code, flaps
@@ -124,3 +128,49 @@ def test_bootstrap_succeeds_where_the_proof_is_not_open_to_the_caller(founding, 
 
     founding.vault("civic-argocd").properties["publicNetworkAccess"] = "Disabled"
     assert "firewall" in reason(shell, *SOPS, "--exclude", "sops-key")
+
+
+def test_one_stray_refusal_decides_no_proof(empty, shell):
+    world = World(empty, shell)
+    empty.stray_refusal_every = 1000
+    flags = (*CLUSTER, "--service-account", *STATED)
+
+    for run in (lambda: world.doctor(*STATED, "--prove"), lambda: shell.bootstrap(*flags, "--timeout", "1")):
+        world.credential.exchanges = 999
+        empty.requests.clear()
+
+        assert run().json["proofs"][0]["outcome"] == "proved"
+        assert [request.code for request in empty.requests if request.service == "entra" and request.code] != []
+
+
+def test_a_new_key_that_the_vault_does_not_find_yet_is_waited_for(founding, shell):
+    founding.fail("POST", "/decrypt$", 404, "KeyNotFound", times=2)
+
+    assert shell.bootstrap(*SOPS).json["proofs"][0]["outcome"] == "proved"
+
+
+def test_the_token_of_an_identity_binding_never_goes_to_entra(empty, shell):
+    world = World(empty, shell)
+    (pod,) = empty.kube.request("GET", "/api/v1/namespaces/apps/pods")["items"]
+    empty.kube.request("DELETE", f"/api/v1/namespaces/apps/pods/{pod['metadata']['name']}")
+    bound = json.loads(json.dumps(pod).replace("api://AzureADTokenExchange", "api://AKSIdentityBinding"))
+    del bound["metadata"]["resourceVersion"]
+    empty.kube.request("POST", "/api/v1/namespaces/apps/pods", bound)
+    empty.requests.clear()
+
+    result = world.doctor(*STATED, "--prove", status=None)
+
+    assert [proof["outcome"] for proof in result.json["proofs"]] == ["not-possible"]
+    assert [request for request in empty.requests if request.path.endswith("/web/token")] == []
+
+
+def test_a_sign_in_that_fails_in_the_first_proof_leaves_it_undone(founding, shell):
+    # Tokens this short are asked for anew each time, and Entra refuses them once the files are written.
+    founding.token_lifetime = 60
+    refusal = founding.fail("POST", "/oauth2/v2.0/token$", 400, "invalid_client", times=None)
+    refusal.strikes = lambda request: "/oauth2/" in request.path and (shell.folder / "terraform/imports.tf").exists()
+
+    result = shell.bootstrap(*SOPS)
+
+    assert [proof["outcome"] for proof in result.json["proofs"]] == ["not-possible"]
+    assert "Signing in" in result.json["proofs"][0]["reason"]

@@ -41,7 +41,8 @@ def test_creation_is_long_running_without_looking_like_it(sb, group, owner):
     assert not {"Location", "Azure-AsyncOperation"} & set(response.headers)
     assert (first["provisioningState"], first["vaultUri"]) == ("RegisteringDns", "https://civic-kv.vault.azure.net")
     assert (later["provisioningState"], later["vaultUri"]) == ("Succeeded", "https://civic-kv.vault.azure.net/")
-    assert not {"networkAcls", "enablePurgeProtection", "publicNetworkAccess"} & set(later)
+    assert not {"networkAcls", "enablePurgeProtection"} & set(later)
+    assert (later["publicNetworkAccess"], later["enabledForDeployment"]) == ("Enabled", False)
 
 
 @pytest.mark.parametrize(("version", "rbac"), [("2026-02-01", True), ("2023-02-01", None)])

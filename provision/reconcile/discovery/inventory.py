@@ -8,7 +8,7 @@ from provision.model.ids import ResourceId
 from provision.model.objects import IDENTITY_BINDING_AUDIENCE, Credential, Identity, Key, Vault
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut, Selection, VaultPolicy
-from provision.reconcile.discovery.gaps import find_gaps
+from provision.reconcile.discovery.gaps import find_gaps, without_credentials
 from provision.reconcile.discovery.links import Link, Search, find_links, trusted_account
 from provision.reconcile.discovery.reach import Reach, find_reach
 
@@ -43,6 +43,10 @@ def take_inventory(estate: Estate, search: Search) -> Inventory:
     inventory.left_out += [
         *_vaults_without_key_use(estate, selection),
         *_other_credentials(estate, selection),
+        *(
+            LeftOut("credential", f"{identity.name}/*", "the identity's region does not offer federated credentials")
+            for identity in without_credentials(estate)
+        ),
         *_other_accounts(estate, search, selection),
         *_clusters_own_identities(estate),
     ]

@@ -8,7 +8,7 @@ from provision.azure.connection import listed
 from provision.model import ids
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
-from provision.model.objects import Absent, Identity, Unreadable, Vault
+from provision.model.objects import Absent, Identity, RoleAssignment, Unreadable, Vault
 from provision.model.parallel import each, together
 from provision.model.problems import Failure, Problem
 from provision.reconcile.discovery.links import Search, find_links
@@ -16,7 +16,7 @@ from provision.reconcile.discovery.reach import find_reach
 from provision.reconcile.explain import cluster_switches, unreadable
 from provision.reconcile.survey import Survey
 
-T = TypeVar("T")
+T = TypeVar("T", Identity, Vault, RoleAssignment)
 
 
 def read_estate(survey: Survey, search: Search) -> Estate:
@@ -39,8 +39,7 @@ def read_lists(survey: Survey, search: Search) -> None:
         partial(_read_identities, survey, search),
         *(partial(survey.vaults_in, subscription) for subscription in search.subscriptions),
         *(partial(survey.assignments_in, subscription) for subscription in search.subscriptions),
-        # Only to learn whether the other lists are whole: Azure filters those without a word.
-        *(partial(survey.deleted_vaults, subscription) for subscription in search.subscriptions),
+        *(partial(survey.sees_all_of, subscription) for subscription in search.subscriptions),
     )
 
 
@@ -53,21 +52,27 @@ def read_grants(survey: Survey, search: Search, identities: Collection[Identity]
     """Their roles, and the vaults and keys that they reach."""
     home = survey.site.cluster.id.group_id
     groups = {home, *search.identity_groups, *(identity.id.group_id for identity in identities)}
-    candidates = _list(survey.vaults_in, search.subscriptions, groups)
-    _list(survey.assignments_in, search.subscriptions, groups | {vault.id.group_id for vault in candidates})
+    candidates = _list(survey, survey.vaults_in, search.subscriptions, groups)
+    _list(survey, survey.assignments_in, search.subscriptions, groups | {vault.id.group_id for vault in candidates})
     _read_roles(survey, search, identities)
     _read_vaults(survey, identities, candidates)
 
 
 def _list(
+    survey: Survey,
     request: Callable[[ResourceId], tuple[T, ...] | Absent | Unreadable],
-    subscriptions: Iterable[ResourceId],
+    scopes: Collection[ResourceId],
     groups: Iterable[ResourceId],
 ) -> list[T]:
-    """Where a subscription is closed to the caller, the groups that are known to matter stand in for it."""
-    closed = {subscription for subscription in subscriptions if isinstance(request(subscription), Unreadable)}
-    scopes = [*subscriptions, *sorted(group for group in groups if group.parent in closed)]
-    return [item for found in each(request, scopes) for item in listed(found)]
+    """Where a subscription is closed to the caller, its list may lack anything, so its groups are asked as well:
+    those that are known to matter, and those that the caller can see."""
+    subscriptions = [scope for scope in scopes if not scope.group]
+    together(*(partial(request, scope) for scope in scopes), *(partial(survey.sees_all_of, s) for s in subscriptions))
+    closed = [s for s in subscriptions if isinstance(request(s), Unreadable) or not survey.sees_all_of(s)]
+    known: set[ResourceId] = {group for group in groups if group.parent in closed}
+    visible: set[ResourceId] = {group for seen in each(survey.groups_in, closed) for group in listed(seen)}
+    listings = each(request, [*scopes, *sorted(known | visible)])
+    return list({item.id: item for listing in listings for item in listed(listing)}.values())
 
 
 def _read_identities(survey: Survey, search: Search) -> list[Identity]:
@@ -79,7 +84,7 @@ def _read_identities(survey: Survey, search: Search) -> list[Identity]:
             raise Failure(Problem("unknown-group", f"resource group {group.group}", cause, next_step))
         if isinstance(seen, Unreadable):
             raise Failure(unreadable(f"resource group {group.group}", seen, survey.site.caller, group))
-    return _list(survey.identities_in, search.identity_groups or search.subscriptions, [cluster.id.group_id])
+    return _list(survey, survey.identities_in, search.identity_groups or search.subscriptions, [cluster.id.group_id])
 
 
 def _read_roles(survey: Survey, search: Search, identities: Iterable[Identity]) -> None:

@@ -4,6 +4,7 @@ import re
 
 from provision.sandbox.arm import wire
 from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall, not_found
+from provision.sandbox.arm.regions import GEOGRAPHIES, REGIONS
 from provision.sandbox.arm.state import Group, Resource
 from provision.sandbox.transport.messages import Refusal, Response, UnknownRoute
 from provision.sandbox.transport.routing import Routes
@@ -38,6 +39,14 @@ def list_subscriptions(call: ArmCall) -> Response:
 def get_subscription(call: ArmCall) -> Response:
     call.require_foothold("Microsoft.Resources/subscriptions/read", call.subscription.id)
     return Response.json(wire.subscription(call.subscription, call.tenant.id))
+
+
+@routes.on("GET", SUBSCRIPTION + "/locations")
+def list_locations(call: ArmCall) -> Response:
+    require = call.require if call.quirks.subscription_lists_forbidden else call.require_foothold
+    require("Microsoft.Resources/subscriptions/locations/read", call.subscription.id)
+    kinds = {**dict.fromkeys(REGIONS, "Physical"), **dict.fromkeys(GEOGRAPHIES, "Logical")}
+    return Response.json({"value": [wire.location(call.subscription, name, kind) for name, kind in kinds.items()]})
 
 
 @routes.on("GET", SUBSCRIPTION + "/providers")

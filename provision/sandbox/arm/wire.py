@@ -2,7 +2,7 @@
 
 from provision.sandbox.arm.state import Group, Lock, Resource, Subscription
 from provision.sandbox.clouds import Cloud
-from provision.sandbox.formats import Json
+from provision.sandbox.formats import Json, region
 
 
 def endpoints(cloud: Cloud) -> Json:
@@ -30,6 +30,16 @@ def subscription(subscription: Subscription, tenant_id: str) -> Json:
         "authorizationSource": "RoleBased",
         "managedByTenants": [],
         "subscriptionPolicies": {"locationPlacementId": "Public_2014-09-01", "spendingLimit": "Off"},
+    }
+
+
+def location(subscription: Subscription, display_name: str, kind: str) -> Json:
+    return {
+        "id": f"{subscription.id}/locations/{region(display_name)}",
+        "name": region(display_name),
+        "type": "Region",
+        "displayName": display_name,
+        "metadata": {"regionType": kind},
     }
 
 

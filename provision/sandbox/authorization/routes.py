@@ -5,11 +5,14 @@ import time
 
 from provision.sandbox.arm import wire as arm_wire
 from provision.sandbox.arm.call import ArmCall, not_found
-from provision.sandbox.arm.state import is_within
+from provision.sandbox.arm.lists import shown_to_caller
+from provision.sandbox.arm.state import Resource, is_within
 from provision.sandbox.authorization import wire
 from provision.sandbox.authorization.access import ASSIGN
 from provision.sandbox.authorization.state import RoleAssignment, RoleDefinition
 from provision.sandbox.formats import is_guid
+from provision.sandbox.identity.state import Identity
+from provision.sandbox.keyvault.state import Vault
 from provision.sandbox.transport.messages import Refusal, Response, optional, required
 from provision.sandbox.transport.routing import Routes
 
@@ -45,9 +48,20 @@ def _existing_scope(call: ArmCall) -> str:
         raise Refusal(400, "InvalidScope", f"The scope '{scope}' is not valid.")
     if match["group"]:
         group = call.group_named(match["subscription"], match["group"])
-        if match["resource"] and not call.tenant.resource(f"{group.id}/providers/{match['resource']}"):
-            raise not_found(match["resource"], group.name)
+        if match["resource"]:
+            resource = call.tenant.resource(f"{group.id}/providers/{match['resource']}")
+            if resource is None:
+                raise not_found(match["resource"], group.name)
+            _check_lag(call, resource, scope)
     return scope
+
+
+def _check_lag(call: ArmCall, resource: Resource, scope: str) -> None:
+    if isinstance(resource, Identity | Vault):
+        resource.lag.check_child(call.request, resource.name)
+    for key in resource.keys.values() if isinstance(resource, Vault) else ():
+        if is_within(scope, key.id):
+            key.lag.check_child(call.request, key.name)
 
 
 def _unsupported_filter(text: str) -> Refusal:
@@ -74,6 +88,10 @@ def list_locks(call: ArmCall) -> Response:
 
 def _assignable(role: RoleDefinition, scope: str) -> bool:
     return any(is_within(scope, allowed) for allowed in role.assignable_scopes)
+
+
+def _meet(one: str, other: str) -> bool:
+    return is_within(one, other) or is_within(other, one)
 
 
 def _require_definition_read(call: ArmCall) -> None:
@@ -104,7 +122,7 @@ def _no_such_role(status: int, guid: str) -> Refusal:
 def get_definition(call: ArmCall) -> Response:
     _require_definition_read(call)
     role = call.tenant.roles.get(call["name"].lower())
-    if role is None:
+    if role is None or not any(_meet(_scope(call), allowed) for allowed in role.assignable_scopes):
         raise _no_such_role(404, call["name"])
     return Response.json(wire.definition(role, _scope(call)))
 
@@ -126,7 +144,7 @@ def list_assignments(call: ArmCall) -> Response:
     with_children = not (asked["at_scope"] or asked["and_at_scope"])
     found = [a for a in found if is_within(scope, a.scope) or (with_children and _is_below(a.scope, scope))]
     if re.fullmatch(r"/subscriptions/[^/]+", scope, re.IGNORECASE):
-        found = call.readable(READ_ASSIGNMENTS, scope, found, lambda assignment: assignment.scope)
+        found = shown_to_caller(call, call.quirks.assignment_list, READ_ASSIGNMENTS, found, lambda a: a.scope)
     else:
         call.require(READ_ASSIGNMENTS, scope)
         _existing_scope(call)

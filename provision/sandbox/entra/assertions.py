@@ -27,6 +27,8 @@ def check_assertion(tenant: Tenant, client: Principal | Identity, assertion: str
         return
     credential = _matching_credential(client.credentials.values(), claims)
     _check_propagated(tenant, credential)
+    if isinstance(client, Identity):
+        _refuse_now_and_then(tenant, credential)
     _check_signature(assertion, [_issuer_key(tenant, credential.issuer)])
 
 
@@ -43,7 +45,7 @@ def _matching_credential(credentials: Iterable[Credential], claims: Json) -> Cre
     issuer, subject = str(claims.get("iss")), str(claims.get("sub"))
     candidates = list(credentials)
     if not candidates:
-        raise aadsts(70021, _no_match(""))
+        raise aadsts(70025, "The client has no configured federated identity credentials.")
     candidates = [credential for credential in candidates if credential.issuer == issuer]
     if not candidates:
         raise aadsts(700211, _no_match(f" issuer '{issuer}'"))
@@ -64,6 +66,14 @@ def _check_propagated(tenant: Tenant, credential: Credential) -> None:
     credential.last_replica_had_it = quirks.propagation_flaps and not credential.last_replica_had_it
     if not credential.last_replica_had_it:
         raise aadsts(quirks.propagating_credential_code, _no_match(""))
+
+
+def _refuse_now_and_then(tenant: Tenant, credential: Credential) -> None:
+    every = tenant.conditions.stray_refusal_every
+    if every and credential.effective_at <= time.time():
+        credential.exchanges += 1
+        if credential.exchanges % every == 0:
+            raise aadsts(700213, _no_match(f" subject '{credential.subject}'"))
 
 
 def _issuer_key(tenant: Tenant, issuer: str) -> rsa.RSAPublicKey:

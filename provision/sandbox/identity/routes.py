@@ -2,7 +2,9 @@
 
 import re
 
-from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall
+from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall, not_found
+from provision.sandbox.arm.lag import Lag
+from provision.sandbox.arm.regions import check_region
 from provision.sandbox.formats import Json, region
 from provision.sandbox.identity import wire
 from provision.sandbox.identity.state import IDENTITY_TYPE, Identity
@@ -44,7 +46,7 @@ def _render(call: ArmCall, identity: Identity) -> Json:
 @routes.on("GET", f"{SUBSCRIPTION}/providers/{IDENTITY_TYPE}")
 @routes.on("GET", f"{GROUP}/providers/{IDENTITY_TYPE}")
 def list_identities(call: ArmCall) -> Response:
-    identities = call.listed(IDENTITY_TYPE, call.tenant.identities.values())
+    identities = call.listed(IDENTITY_TYPE, (item for item in call.tenant.identities.values() if item.lag.shows))
     _throttle(call, "list")
     return call.page(identities, lambda identity: _render(call, identity))
 
@@ -52,6 +54,8 @@ def list_identities(call: ArmCall) -> Response:
 @routes.on("GET", IDENTITY, f"{IDENTITY_TYPE}/read")
 def get_identity(call: ArmCall) -> Response:
     identity = call.existing(Identity, IDENTITY_TYPE)
+    if not identity.lag.shows:
+        raise not_found(f"{IDENTITY_TYPE}/{call['name']}", call["group"])
     _throttle(call, "get")
     return Response.json(_render(call, identity))
 
@@ -66,9 +70,11 @@ def put_identity(call: ArmCall) -> Response:
     if existing:
         _update(call, existing, keep_tags=not call.quirks.identity_put_erases_tags)
         return Response.json(_render(call, existing))
+    check_region(location, IDENTITY_TYPE)
     identity = Identity(
         name=call["name"], group=call.group, location=location, replicated_at=call.tenant.propagated_at()
     )
+    identity.lag = Lag.starting(call.tenant.conditions)
     _update(call, identity, keep_tags=False)
     call.tenant.identities[identity.id.lower()] = identity
     # The relative `Location` is no operation to poll, though it looks like one.
@@ -106,7 +112,11 @@ def _parent(call: ArmCall, operation: str) -> Identity:
     identity = call.find(Identity, IDENTITY_TYPE)
     if identity is None:
         raise Refusal(*call.quirks.missing_parent_identity, f"The parent resource '{call['name']}' was not found.")
+    identity.lag.check_child(call.request, identity.name)
     _throttle(call, operation)
+    needs_region = operation == "write" or call.quirks.credential_reads_need_region
+    if needs_region and region(identity.location) in call.quirks.regions_without_credentials:
+        raise Refusal(405, "MethodNotAllowed", f"Federated credentials are not offered in '{identity.location}'.")
     return identity
 
 
@@ -125,6 +135,7 @@ def _hold(call: ArmCall, identity: Identity) -> None:
 def list_credentials(call: ArmCall) -> Response:
     identity = _parent(call, "list")
     shown = [c for c in identity.credentials.values() if c.subject or call.quirks.flexible_credentials_listed]
+    shown = [credential for credential in shown if credential.lag.shows]
     return call.page(shown, lambda credential: wire.credential(identity, credential))
 
 
@@ -132,7 +143,7 @@ def list_credentials(call: ArmCall) -> Response:
 def get_credential(call: ArmCall) -> Response:
     identity = _parent(call, "get")
     credential = identity.credential(call["credential"])
-    if credential is None:
+    if credential is None or not credential.lag.shows:
         raise Refusal(404, "NotFound", f"The federated identity credential '{call['credential']}' was not found.")
     return Response.json(wire.credential(identity, credential))
 
@@ -140,8 +151,6 @@ def get_credential(call: ArmCall) -> Response:
 @routes.on("PUT", CREDENTIAL, f"{CREDENTIAL_TYPE}/write")
 def put_credential(call: ArmCall) -> Response:
     identity = _parent(call, "write")
-    if region(identity.location) in call.quirks.regions_without_credentials:
-        raise Refusal(405, "MethodNotAllowed", f"Federated credentials are not offered in '{identity.location}'.")
     issuer, subject, audience = _claims(call)
     _hold(call, identity)
     existing = identity.credential(call["credential"])
@@ -158,7 +167,11 @@ def put_credential(call: ArmCall) -> Response:
     credential = identity.trust(call["credential"], issuer, subject, audience)
     unchanged = existing and (existing.issuer, existing.subject, existing.audiences) == (issuer, subject, [audience])
     credential.effective_at = existing.effective_at if existing and unchanged else call.tenant.propagated_at()
-    return Response.json(wire.credential(identity, credential), 200 if existing else 201)
+    document = wire.credential(identity, credential)
+    if existing:
+        return Response.json(document)
+    credential.lag = Lag.starting(call.tenant.conditions)
+    return Response.json(document, 201, {"Location": document["id"]})
 
 
 def _claims(call: ArmCall) -> tuple[str, str, str]:

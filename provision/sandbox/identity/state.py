@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from provision.sandbox.arm.lag import Lag
 from provision.sandbox.arm.state import Resource
 from provision.sandbox.formats import new_guid
 
@@ -18,6 +19,8 @@ class Credential:
     id: str = ""
     effective_at: float = field(default=0.0, repr=False)
     last_replica_had_it: bool = field(default=False, repr=False)
+    exchanges: int = field(default=0, repr=False)
+    lag: Lag = field(default=Lag(), repr=False)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,6 +32,7 @@ class Identity(Resource):
     # By name, as it was spelled at creation.
     credentials: dict[str, Credential] = field(default_factory=dict)
     replicated_at: float = field(default=0.0, repr=False)
+    lag: Lag = field(default=Lag(), repr=False)
 
     def credential(self, name: str) -> Credential | None:
         return next((item for item in self.credentials.values() if item.name.lower() == name.lower()), None)

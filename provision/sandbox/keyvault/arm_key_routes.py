@@ -3,8 +3,10 @@
 import time
 
 from provision.sandbox.arm.call import ArmCall
+from provision.sandbox.arm.lag import Lag
 from provision.sandbox.keyvault import key_requests, wire
 from provision.sandbox.keyvault.keys import Key
+from provision.sandbox.keyvault.perimeter import check_perimeter
 from provision.sandbox.keyvault.state import VAULT_TYPE, Vault
 from provision.sandbox.keyvault.vault_routes import VAULT, parallel_write
 from provision.sandbox.transport.messages import Refusal, Response, optional, required
@@ -19,7 +21,21 @@ def _vault(call: ArmCall) -> Vault:
     vault = call.find(Vault, VAULT_TYPE)
     if vault is None:
         raise Refusal(404, "ParentResourceNotFound", f"The parent resource '{call['name']}' could not be found.")
+    vault.lag.check_child(call.request, vault.name)
+    if call.quirks.vault_judges_arm_keys:
+        _pass_on_refusal(call, vault)
     return vault
+
+
+def _pass_on_refusal(call: ArmCall, vault: Vault) -> None:
+    try:
+        check_perimeter(vault)
+    except Refusal as refusal:
+        raise Refusal(400, refusal.inner or refusal.code, refusal.message) from refusal
+    action = f"{VAULT_TYPE}/keys/{'read' if call.request.method == 'GET' else 'create/action'}"
+    if vault.rbac and not call.access.allows_data(action, call.request.path):
+        message = f"[ForbiddenByRbac (Forbidden)] Caller is not authorized to perform {action} on the resource."
+        raise Refusal(400, "ForbiddenByRbac", message)
 
 
 def _missing(call: ArmCall) -> Refusal:
@@ -28,7 +44,7 @@ def _missing(call: ArmCall) -> Refusal:
 
 def _key(call: ArmCall, vault: Vault) -> Key:
     key = vault.key(call["key"])
-    if key is None or key.readable_at > time.time():
+    if key is None or key.readable_at > time.time() or not key.lag.shows:
         raise _missing(call)
     return key
 
@@ -36,7 +52,7 @@ def _key(call: ArmCall, vault: Vault) -> Key:
 @routes.on("GET", VAULT + "/keys", f"{VAULT_TYPE}/keys/read")
 def list_keys(call: ArmCall) -> Response:
     vault = _vault(call)
-    keys = list(vault.keys.values())
+    keys = [key for key in vault.keys.values() if key.lag.shows]
     return call.page(keys, lambda key: wire.arm_key_item(vault, key, key.latest, call.quirks, versioned=False))
 
 
@@ -82,5 +98,5 @@ def create_key_if_absent(call: ArmCall) -> Response:
     if key is None:
         key_requests.spend_creation(call.tenant, vault, version)
         key = vault.add_version(call["key"], version)
-        key.rotation_policy = rotation
+        key.rotation_policy, key.lag = rotation, Lag.starting(call.tenant.conditions)
     return Response.json(wire.arm_key(vault, key, key.latest, call.quirks))

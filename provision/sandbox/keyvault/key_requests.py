@@ -1,6 +1,7 @@
 """Reading a request for a new key, which both planes accept."""
 
 import re
+import time
 
 from provision.sandbox.formats import Json
 from provision.sandbox.keyvault.keys import CURVES, EC_OPERATIONS, RSA_OPERATIONS, KeyVersion
@@ -10,6 +11,7 @@ from provision.sandbox.throttle import Limit
 from provision.sandbox.transport.messages import Refusal, list_of, optional, required
 
 MAX_TAGS = 15
+DAYS = {"Y": 365, "M": 30, "D": 1}
 RSA_SIZES = (2048, 3072, 4096)
 
 
@@ -60,6 +62,13 @@ def rotation_policy(body: Json) -> Json:
             raise bad_parameter(f"'{kind}' is not a lifetime action.")
         actions.append({"trigger": required(item, "trigger", dict), "action": {"type": kind}})
     return {"lifetimeActions": actions, "attributes": optional(body, "attributes", dict) or {}}
+
+
+def expiry_under(policy: Json | None) -> int | None:
+    """When a version that is made now expires, by its key's rotation policy."""
+    duration = ((policy or {}).get("attributes") or {}).get("expiryTime") or ""
+    days = sum(int(count) * DAYS[unit] for count, unit in re.findall(r"(\d+)([YMD])", duration))
+    return int(time.time()) + days * 86400 if days else None
 
 
 def spend(tenant: Tenant, vault: Vault, kind: str, cost: float = 1) -> None:

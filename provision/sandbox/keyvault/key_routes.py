@@ -12,6 +12,7 @@ from provision.sandbox.formats import Json, from_base64url, to_base64url
 from provision.sandbox.keyvault import key_requests, wire
 from provision.sandbox.keyvault.key_requests import bad_parameter
 from provision.sandbox.keyvault.keys import Key, KeyVersion
+from provision.sandbox.keyvault.perimeter import check_perimeter
 from provision.sandbox.keyvault.state import Vault
 from provision.sandbox.paging import page_of
 from provision.sandbox.tenant import Tenant
@@ -35,6 +36,9 @@ class KeyCall:
     request: HttpRequest
     vault: Vault
     parameters: dict[str, str]
+
+    def __post_init__(self) -> None:
+        check_perimeter(self.vault)
 
     @property
     def name(self) -> str:
@@ -66,7 +70,7 @@ class KeyCall:
         return Refusal(404, code, f"A key with (name/id) {self.name} was not found in this key vault.")
 
     def page(self, items: Sequence[Item], render: Callable[[Item], Json]) -> Response:
-        return page_of(self.request, self.tenant.conditions, items, render, size=25)
+        return page_of(self.request, self.tenant.conditions, items, render, size=25, last_link={"nextLink": None})
 
     def bundle(self, key: Key, version: KeyVersion | None = None) -> Response:
         return Response.json(wire.key_bundle(self.vault, key, version or key.latest))
@@ -95,7 +99,7 @@ def list_keys(call: KeyCall) -> Response:
 def list_versions(call: KeyCall) -> Response:
     key = call.vault.key(call.name)
     if key is None:
-        return Response.json({"value": []})
+        return Response.json({"value": [], "nextLink": None})
     # By version ID, not by age: the last entry is not the latest.
     versions = sorted(key.versions, key=lambda version: version.version)
     return call.page(versions, lambda version: wire.key_item(call.vault, key, version))
@@ -139,6 +143,7 @@ def create_key(call: KeyCall) -> Response:
 def rotate_key(call: KeyCall) -> Response:
     old = call.key.latest
     version = KeyVersion(old.kty, old.size, old.curve, list(old.ops), tags=dict(old.tags))
+    version.expires = key_requests.expiry_under(call.key.rotation_policy)
     key_requests.spend_creation(call.tenant, call.vault, version)
     return call.bundle(call.vault.add_version(call.name, version))
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from provision.sandbox.arm.lag import Lag
 from provision.sandbox.formats import Json
 from provision.sandbox.rsa_keys import new_rsa_key
 
@@ -62,6 +63,7 @@ class Key:
     managed: bool = False
     deleted_at: float | None = None
     readable_at: float = field(default=0.0, repr=False)
+    lag: Lag = field(default=Lag(), repr=False)
 
     @property
     def latest(self) -> KeyVersion:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
+from provision.sandbox.arm.lag import Lag
 from provision.sandbox.arm.state import Resource
 from provision.sandbox.formats import Json
 from provision.sandbox.keyvault.keys import Key, KeyVersion
@@ -31,6 +32,7 @@ class Vault(Resource):
     seeded: bool = field(default=True, repr=False)
     ready_at: float = field(default=0.0, repr=False)
     resolves_at: float = field(default=0.0, repr=False)
+    lag: Lag = field(default=Lag(), repr=False)
     # When each (object ID, key permission) that a client granted starts to work.
     effective_at: dict[tuple[str, str], float] = field(default_factory=dict, repr=False)
     # The policies that reads go on showing after a write, and until when.

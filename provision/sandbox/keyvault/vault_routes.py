@@ -2,11 +2,16 @@
 
 import re
 import time
+from collections.abc import Callable
 
-from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall
+from provision.sandbox.arm.call import GROUP, SUBSCRIPTION, ArmCall, not_found
+from provision.sandbox.arm.lag import Lag
+from provision.sandbox.arm.lists import shown_to_caller
+from provision.sandbox.arm.regions import check_region
 from provision.sandbox.formats import Json, is_guid, region, without_unset
 from provision.sandbox.keyvault import policies, wire
 from provision.sandbox.keyvault.state import DEFAULT_RETENTION_DAYS, VAULT_TYPE, Vault
+from provision.sandbox.paging import page_of
 from provision.sandbox.transport.messages import Refusal, Response, list_of, optional, required
 from provision.sandbox.transport.routing import Routes
 
@@ -64,6 +69,10 @@ def _hold(call: ArmCall, vault: Vault) -> None:
     call.hold(vault, parallel_write())
 
 
+def _page(call: ArmCall, vaults: list[Vault], render: Callable[[Vault], Json]) -> Response:
+    return page_of(call.request, call.tenant.conditions, vaults, render, 100, padded=call.quirks.empty_vault_pages)
+
+
 @routes.on("POST", PROVIDER + "/checkNameAvailability", "Microsoft.KeyVault/checkNameAvailability/read")
 def check_name(call: ArmCall) -> Response:
     name = required(call.body, "name", str)
@@ -80,15 +89,18 @@ def check_name(call: ArmCall) -> Response:
 @routes.on("GET", f"{SUBSCRIPTION}/providers/{VAULT_TYPE}")
 @routes.on("GET", f"{GROUP}/providers/{VAULT_TYPE}")
 def list_vaults(call: ArmCall) -> Response:
-    vaults = list(call.tenant.vaults.values())
+    vaults = [vault for vault in call.tenant.vaults.values() if vault.lag.shows]
     if call.quirks.stale_vault_list and "group" not in call.parameters:
         vaults = [vault for vault in (*vaults, *call.tenant.deleted_vaults.values()) if vault.seeded]
-    return call.page(call.listed(VAULT_TYPE, vaults), lambda vault: wire.vault(vault, call.quirks))
+    return _page(call, call.listed(VAULT_TYPE, vaults), lambda vault: wire.vault(vault, call.quirks, call.api_version))
 
 
 @routes.on("GET", VAULT, f"{VAULT_TYPE}/read")
 def get_vault(call: ArmCall) -> Response:
-    return Response.json(wire.vault(call.existing(Vault, VAULT_TYPE), call.quirks))
+    vault = call.existing(Vault, VAULT_TYPE)
+    if not vault.lag.shows:
+        raise not_found(f"{VAULT_TYPE}/{call['name']}", call["group"])
+    return Response.json(wire.vault(vault, call.quirks, call.api_version))
 
 
 @routes.on("PUT", VAULT, f"{VAULT_TYPE}/write")
@@ -100,24 +112,28 @@ def put_vault(call: ArmCall) -> Response:
     required(sent, "sku", dict)
     if not _is_name(call["name"]):
         raise Refusal(*call.quirks.invalid_vault_name, f"The vault name '{call['name']}' is invalid. {NAME_RULE}")
-    if (optional(sent, "createMode", str) or "").lower() == "recover":
+    conditions = call.tenant.conditions
+    recovers = (optional(sent, "createMode", str) or "").lower() == "recover"
+    if recovers:
         vault = _recover(call, location)
     elif existing:
         kept = {name: existing.properties[name] for name in STICKY_SETTINGS if name in existing.properties}
         _update(call, existing, _settings(call, kept, existing), _whole_list(call, sent["tenantId"]), call.tags())
-        return Response.json(wire.vault(existing, call.quirks, just_written=True))
+        return Response.json(wire.vault(existing, call.quirks, call.api_version, just_written=True))
     else:
         vault = _create(call, location)
-    conditions = call.tenant.conditions
-    vault.ready_at = time.time() + conditions.vault_creation_delay
+    # A recovered vault is `Succeeded` at once, though its host may not resolve yet.
+    ready_in = 0.0 if recovers else conditions.vault_creation_delay
+    vault.ready_at, vault.lag = time.time() + ready_in, Lag.starting(conditions, ready_in)
     vault.resolves_at = vault.ready_at + conditions.vault_dns_delay
     call.tenant.vaults[vault.name.lower()] = vault
     call.hold(vault, parallel_write())
     # Long-running, yet a plain 200 with no header to poll.
-    return Response.json(wire.vault(vault, call.quirks, just_written=True, just_created=True))
+    return Response.json(wire.vault(vault, call.quirks, call.api_version, just_written=True, just_created=not recovers))
 
 
 def _create(call: ArmCall, location: str) -> Vault:
+    check_region(location, VAULT_TYPE)
     name = call["name"]
     deleted = call.tenant.deleted_vaults.get(name.lower())
     if deleted and deleted.group.subscription == call.subscription.guid:
@@ -135,7 +151,7 @@ def _create(call: ArmCall, location: str) -> Vault:
     vault = Vault(
         name=name,
         group=call.group,
-        location=location,
+        location=call.body["location"] if call.quirks.vault_location_echoed else location,
         tags=call.tags(),
         dns_suffix=call.tenant.cloud.vault,
         properties=settings,
@@ -166,7 +182,7 @@ def patch_vault(call: ArmCall) -> Response:
     replaces_policies = (call.body.get("properties") or {}).get("accessPolicies") is not None
     entries = _whole_list(call, settings["tenantId"]) if replaces_policies else list(vault.policies)
     _update(call, vault, settings, entries, call.tags(vault.tags))
-    return Response.json(wire.vault(vault, call.quirks, just_written=True))
+    return Response.json(wire.vault(vault, call.quirks, call.api_version, just_written=True))
 
 
 def _update(call: ArmCall, vault: Vault, settings: Json, entries: list[Json], tags: dict[str, str]) -> None:
@@ -202,12 +218,16 @@ def _settings(call: ArmCall, base: Json, existing: Vault | None) -> Json:
     for message, applies in problems.items():
         if applies:
             raise Refusal(400, "BadRequest", message)
+    if subnets := list_of(network, "virtualNetworkRules", dict):
+        lowered = [{**rule, "id": required(rule, "id", str).lower()} for rule in subnets]
+        settings["networkAcls"] = {**network, "virtualNetworkRules": lowered}
     return settings
 
 
 @routes.on("PUT", VAULT + "/accessPolicies/{operation}", f"{VAULT_TYPE}/accessPolicies/write")
 def change_policies(call: ArmCall) -> Response:
     vault = call.existing(Vault, VAULT_TYPE)
+    vault.lag.check_child(call.request, vault.name)
     operation = call["operation"].lower()
     if operation not in ("add", "replace", "remove"):
         raise Refusal(400, "BadRequest", f"'{operation}' is not an operation on access policies.")
@@ -244,14 +264,16 @@ def _deleted(call: ArmCall, location: str) -> Vault | None:
 def _existing_deleted(call: ArmCall) -> Vault:
     vault = _deleted(call, call["location"])
     if vault is None:
-        raise Refusal(404, "ResourceNotFound", f"The deleted vault '{call['name']}' was not found.")
+        raise Refusal(404, "DeletedVaultNotFound", f"The deleted vault '{call['name']}' was not found.")
     return vault
 
 
-@routes.on("GET", PROVIDER + "/deletedVaults", "Microsoft.KeyVault/deletedVaults/read")
+@routes.on("GET", PROVIDER + "/deletedVaults")
 def list_deleted_vaults(call: ArmCall) -> Response:
     vaults = [v for v in call.tenant.deleted_vaults.values() if v.group.subscription == call.subscription.guid]
-    return call.page(vaults, wire.deleted_vault)
+    action = "Microsoft.KeyVault/deletedVaults/read"
+    shown = shown_to_caller(call, call.quirks.deleted_vault_list, action, vaults, lambda vault: vault.id)
+    return _page(call, shown, wire.deleted_vault)
 
 
 @routes.on("GET", DELETED_VAULT, "Microsoft.KeyVault/locations/deletedVaults/read")
@@ -265,7 +287,9 @@ def purge_vault(call: ArmCall) -> Response:
     if vault.purge_protected:
         raise Refusal(400, "MethodNotAllowed", "The vault has purge protection, so it cannot be purged.")
     del call.tenant.deleted_vaults[vault.name.lower()]
-    result = f"{call.subscription.id}/providers/Microsoft.KeyVault/locations/{vault.location}/operationResults/purge"
+    result = (
+        f"{call.subscription.id}/providers/Microsoft.KeyVault/locations/{region(vault.location)}/operationResults/purge"
+    )
     location = f"https://{call.request.host}{result}?api-version={call.api_version}"
     return Response(202, headers={"Location": location, "Retry-After": "1"})
 

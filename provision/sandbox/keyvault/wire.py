@@ -5,22 +5,27 @@ import time
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from provision.sandbox.conditions import Quirks
-from provision.sandbox.formats import Json, timestamp, to_base64url, without_unset
+from provision.sandbox.formats import Json, region, timestamp, to_base64url, without_unset
 from provision.sandbox.keyvault.keys import Key, KeyVersion
 from provision.sandbox.keyvault.state import DEFAULT_RETENTION_DAYS, Vault
 
 # What a key reports when nobody has configured its rotation.
 DEFAULT_ROTATION: Json = {
     "lifetimeActions": [{"trigger": {"timeBeforeExpiry": "P30D"}, "action": {"type": "Notify"}}],
-    "attributes": {},
+    "attributes": None,
 }
+PUBLIC_ACCESS_SHOWN_FROM = "2021-06-01"
 
 
-def vault(vault: Vault, quirks: Quirks, *, just_written: bool = False, just_created: bool = False) -> Json:
+def vault(
+    vault: Vault, quirks: Quirks, api_version: str, *, just_written: bool = False, just_created: bool = False
+) -> Json:
     now = time.time()
     registering = just_created or now < vault.ready_at
     stale, stale_until = vault.stale_policies
     properties = {
+        "enabledForDeployment": False,
+        **({"publicNetworkAccess": "Enabled"} if api_version >= PUBLIC_ACCESS_SHOWN_FROM else {}),
         **without_unset(vault.properties),
         "accessPolicies": stale if now < stale_until and not just_written else vault.policies,
         "vaultUri": vault.url if registering else f"{vault.url}/",
@@ -53,12 +58,12 @@ def deleted_vault(vault: Vault) -> Json:
     deleted_at = vault.deleted_at or 0
     provider = f"/subscriptions/{vault.group.subscription}/providers/Microsoft.KeyVault"
     return {
-        "id": f"{provider}/locations/{vault.location}/deletedVaults/{vault.name}",
+        "id": f"{provider}/locations/{region(vault.location)}/deletedVaults/{vault.name}",
         "name": vault.name,
         "type": "Microsoft.KeyVault/deletedVaults",
         "properties": {
             "vaultId": vault.id,
-            "location": vault.location,
+            "location": region(vault.location),
             "tags": vault.tags,
             "deletionDate": timestamp(deleted_at),
             "scheduledPurgeDate": timestamp(vault.purge_time(deleted_at)),
@@ -161,4 +166,6 @@ def key_item(vault: Vault, key: Key, version: KeyVersion | None = None) -> Json:
 def rotation_policy(key: Key) -> Json:
     if key.rotation_policy is None:
         return DEFAULT_ROTATION
-    return {"id": f"{key.versionless_url}/rotationpolicy", "attributes": {}, **key.rotation_policy}
+    times = {"created": key.versions[0].created, "updated": key.versions[0].created}
+    attributes = {**times, **(key.rotation_policy.get("attributes") or {})}
+    return {"id": f"{key.versionless_url}/rotationpolicy", **key.rotation_policy, "attributes": attributes}

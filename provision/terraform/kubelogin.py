@@ -13,7 +13,8 @@ _WITHOUT_CARRIAGE_RETURNS = ("""eval "$(printf %s "$1" | tr -d '\\r')\"""", "sh"
 
 # No one `--login` serves both a pipeline and a laptop, and kubelogin ignores most ARM_* variables. The ways are in
 # azurerm's order. `printf` is built into the shell, so no secret becomes an argument of a process. kubelogin knows a
-# PFX by its file's name, hence the link. The script has no `${`, which Terraform would take for its own.
+# PFX by its file's name, hence the link, and it does not trim a token file, hence the `cmp`. The script has no `${`,
+# which Terraform would take for its own.
 _CHOOSE_LOGIN = r"""on() { case "$1" in [Tt]* | 1) ;; *) false ;; esac; }
 first() { for value; do [ -z "$value" ] || { printf %s "$value"; break; }; done; }
 from() { [ -z "$1" ] || tr -d ' \r\n' <"$1"; }
@@ -40,9 +41,10 @@ if [ -n "$secret$ARM_CLIENT_CERTIFICATE$ARM_CLIENT_CERTIFICATE_PATH" ]; then
   printf %s "$ARM_CLIENT_CERTIFICATE" | base64 -d | kubelogin "$@" --login spn
 elif on "$ARM_USE_OIDC" && [ -n "$ARM_OIDC_TOKEN$file" ]; then
   unset ACTIONS_ID_TOKEN_REQUEST_TOKEN
-  [ -z "$ARM_OIDC_TOKEN" ] || file=/dev/stdin
+  token=$(first "$ARM_OIDC_TOKEN" "$(from "$file")")
+  printf %s "$token" | cmp -s - "$file" || file=/dev/stdin
   export AZURE_CLIENT_ID="$client" AZURE_FEDERATED_TOKEN_FILE="$file"
-  printf %s "$ARM_OIDC_TOKEN" | kubelogin "$@" --login workloadidentity
+  printf %s "$token" | kubelogin "$@" --login workloadidentity
 elif on "$ARM_USE_OIDC" && [ -n "$token" ] && [ -n "$connection" ]; then
   export AZURE_CLIENT_ID="$client" SYSTEM_ACCESSTOKEN="$token" SYSTEM_OIDCREQUESTURI="$url"
   exec kubelogin "$@" --login azurepipelines --azure-pipelines-service-connection-id "$connection"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.shell import SOPS
+from tests.shell import ACCOUNT, CLUSTER, SOPS
+from tests.ways_to_sign_in import WAYS, signed_in
 
 CREDENTIALS = ("AZURE_CLIENT", "AZURE_TENANT", "ARM_CLIENT", "ARM_TENANT")
 
@@ -41,6 +42,47 @@ def test_one_credential_reaches_azure_and_an_entra_cluster(empty, bare, proof):
 
     assert f"from {proof})" in result.stderr.splitlines()[0]
     assert {request.principal for request in empty.requests if request.service == "cluster"} == {owner.object_id}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_of_azurerms_ways_reaches_azure_and_the_cluster(empty, bare, way):
+    result = signed_in(empty, bare, way).bootstrap(*CLUSTER, *ACCOUNT, "--dry-run")
+
+    assert result.warning_codes == []
+    assert {r.principal for r in empty.requests if r.service in ("arm", "cluster")} == {empty.owner.object_id}
+    assert empty.refused_hosts == []
+
+
+def test_a_managed_identity_behind_an_endpoint_that_only_azurerms_variable_names(empty, bare):
+    endpoint = empty.managed_identity_environment(empty.owner)["ARM_MSI_ENDPOINT"]
+
+    result = bare.using(ARM_USE_MSI="true", ARM_MSI_ENDPOINT=endpoint).bootstrap(*CLUSTER, *ACCOUNT, "--dry-run")
+
+    assert result.json["caller"]["sign_in"] == "managed-identity"
+
+
+def test_two_client_ids_that_differ_are_refused(empty, bare):
+    shell = signed_in(empty, bare, "client ID file").using(ARM_CLIENT_ID=empty.add_principal("other").client_id)
+
+    assert (shell.bootstrap(*SOPS, status=2).codes, empty.requests) == (["sign-in"], [])
+
+
+def test_a_wrong_service_connection_is_named_and_the_jobs_token_is_not_shown(empty, bare):
+    shell = signed_in(empty, bare, "azure pipelines").using(ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID="mistyped")
+
+    result = shell.bootstrap(*SOPS, status=1)
+
+    assert result.codes == ["sign-in"]
+    assert "ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID" in result.stderr
+    assert empty.owner.job_token not in result.output
+
+
+@pytest.mark.parametrize(("method", "path"), [("GET", "/serviceaccounts/"), ("POST", "/selfsubjectaccessreviews")])
+@pytest.mark.parametrize("status", [429, 503])
+def test_the_timeout_bounds_a_pause_that_the_cluster_asks_for(empty, shell, method, path, status):
+    empty.fail(method, path, status, headers={"Retry-After": "3600"}, times=None)
+
+    assert (shell.bootstrap(*CLUSTER, *ACCOUNT, "--timeout", "30", status=1).codes, empty.writes) == (["timeout"], [])
 
 
 @pytest.mark.parametrize("without", [(), ("AZURE_SUBSCRIPTION", "ARM_SUBSCRIPTION")])

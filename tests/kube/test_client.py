@@ -72,6 +72,18 @@ def test_create_read_and_annotate(sandbox, kube):
     assert kube.allows(ClusterRight("create", "namespaces"))
 
 
+def test_a_short_pause_is_waited_out_and_a_write_is_sent_once(sandbox, kube):
+    sandbox.fail("GET", "/serviceaccounts/", 429, headers={"Retry-After": "1"})
+    assert kube.account(WEB) == Absent()
+    first, second = sandbox.requests
+    assert second.started - first.started >= 1
+
+    sandbox.fail("POST", "/namespaces$", 503, times=None)
+    with pytest.raises(Refusal):
+        kube.create_namespace("apps")
+    assert len(sandbox.writes) == 1
+
+
 def test_a_client_certificate_is_used_without_a_file(kubeconfig, context, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "does-not-exist"))
     user = {name: value for name, value in kubeconfig["users"][0]["user"].items() if name != "token"}

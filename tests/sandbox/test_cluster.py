@@ -82,6 +82,33 @@ def test_entra_tokens_name_the_user_and_rbac_decides(sb, group, owner, caller):
     assert sb.writes == []
 
 
+def test_azures_roles_count_in_their_namespace_once_the_cluster_takes_them(sb, group, caller):
+    cluster = sb.add_cluster("aks", group, entra=True)
+    sb.kube.add_account("apps", "web")
+    role = ("Azure Kubernetes Service RBAC Reader", f"{cluster.id}/namespaces/apps")
+    core = client.CoreV1Api(entra_client(caller(("AKS Cluster User", group.id), role, cluster_admin=False)))
+    assert status_of(lambda: core.read_namespaced_service_account("web", "apps")) == 403
+
+    cluster.azure_rbac = True
+
+    assert core.read_namespaced_service_account("web", "apps").metadata.name == "web"
+    assert status_of(lambda: core.create_namespaced_service_account("apps", {"metadata": {"name": "new"}})) == 403
+    assert status_of(lambda: core.list_namespaced_service_account("default")) == 403
+    assert status_of(core.list_service_account_for_all_namespaces) == 403
+
+
+def test_a_cluster_takes_only_the_tokens_of_its_own_tenant(sb, owner):
+    sb.add_cluster("aks", "civic", entra=True).entra_tenant = sb.subscription_id
+
+    assert status_of(client.CoreV1Api(entra_client(owner)).list_namespace) == 401
+
+
+def test_the_errors_of_aks_have_no_wrapper(sb, owner):
+    reply = owner.arm("GET", sb.add_cluster("aks", "civic").id + "-missing")
+
+    assert (reply.status_code, reply.json()["code"]) == (404, "NotFound")
+
+
 def test_a_merge_patch_keeps_the_rest_and_honours_the_resource_version(sb, owner):
     sb.add_cluster("aks", "civic")
     version = sb.kube.add_account("apps", "web", {"theirs": "1"})["metadata"]["resourceVersion"]

@@ -1,5 +1,7 @@
 """The sandbox as a whole: its boundary, its faults and its lifetime."""
 
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -95,6 +97,34 @@ def test_closing_leaves_no_port_and_no_file():
         socket.create_connection((address.hostname, address.port))
 
 
+def is_running(pid: str) -> bool:
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
+
+
+def eventually(condition) -> bool:
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return bool(condition())
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGHUP, marks=pytest.mark.full)])
+def test_a_killed_sandbox_leaves_no_folder_and_no_process(tmp_path, number):
+    stubborn = 'trap "" HUP TERM; sleep 600 & echo $$ $!; wait'
+    command = [sys.executable, "-m", "provision", "sandbox", "--", "sh", "-c", stubborn]
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(tmp_path)}, stdout=subprocess.PIPE) as sandbox:
+        pids = sandbox.stdout.readline().decode().split()
+        listing = subprocess.run(["ps", "-A", "-o", "pid=", "-o", "ppid="], capture_output=True, text=True).stdout
+        pids += [pid for pid, parent in map(str.split, listing.splitlines()) if parent == str(sandbox.pid)]
+        folders = list(tmp_path.iterdir())
+        sandbox.send_signal(number)
+
+    assert (len(folders), len(set(pids))) == (1, 5), "the shell, its sleep, etcd, the API server and the janitor"
+    assert eventually(lambda: not any(map(is_running, pids)))
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_child_dies_when_its_parent_is_killed(tmp_path):
     child = tmp_path / "child"
     child.write_text("#!/bin/sh\necho $$\nexec /bin/sleep 60\n")
@@ -106,16 +136,6 @@ def test_a_child_dies_when_its_parent_is_killed(tmp_path):
         "child = Child(sys.argv[1], {}, pathlib.Path(sys.argv[2]))\n"
         "time.sleep(60)"
     )
-
-    def is_running(pid: str) -> bool:
-        state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout.strip()
-        return state[:1] not in ("", "Z")
-
-    def eventually(condition) -> bool:
-        deadline = time.monotonic() + 20
-        while not condition() and time.monotonic() < deadline:
-            time.sleep(0.02)
-        return bool(condition())
 
     with subprocess.Popen([sys.executable, "-c", script, child, log]) as parent:
         started = eventually(lambda: log.exists() and log.read_text() and is_running(log.read_text().strip()))

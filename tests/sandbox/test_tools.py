@@ -1,6 +1,9 @@
 """Real programs, unmodified, against the sandbox."""
 
 import json
+import os
+import shutil
+from pathlib import Path
 from string import Template
 
 import pytest
@@ -219,3 +222,34 @@ def test_the_azure_cli_signs_in_and_grants(sb, tool):
     policy = ("--object-id", identity.principal_id, "--key-permissions", "decrypt")
     tool("az", "keyvault", "set-policy", "--name", "civic-kv", *policy, env=variables)
     assert [entry["permissions"]["keys"] for entry in vault.policies] == [["all"], ["decrypt"]]
+
+
+def test_the_tools_keep_the_users_settings_and_leave_nothing_in_the_users_home(sb, tool, tmp_path):
+    home = tmp_path / "home"
+    (home / ".azure").mkdir(parents=True)
+    (home / ".gitconfig").write_text("[user]\nname = Ada\n")
+    shutil.copy(os.environ["TF_CLI_CONFIG_FILE"], home / ".terraformrc")
+    (tmp_path / "main.tf").write_text(PROVIDER)
+    before = sorted(home.rglob("*"))
+    base = {"PATH": os.environ["PATH"], "HOME": str(home), "XDG_CACHE_HOME": str(home / ".cache")}
+    variables = sb.environment(base=base)
+
+    tool("kubelogin", "get-token", "--login", "spn", "--server-id", AKS_SERVER_ID, env=variables)
+    tool("terraform", "init", env=variables)
+    assert tool("git", "config", "user.name", env=variables) == "Ada\n"
+
+    assert Path(variables["HOME"]).is_relative_to(sb.directory)
+    sb.reset()
+    assert sorted(home.rglob("*")) == before
+
+
+@pytest.mark.parametrize("cloud", ["public", pytest.param("china", marks=pytest.mark.full)])
+def test_the_azure_cli_is_signed_in(sb, tool, cloud):
+    sb.reset(cloud)
+    group = sb.add_group("civic")
+
+    assert (
+        tool("az", "group", "show", "--name", "civic", "--query", "id", "-o", "tsv", env=sb.environment())
+        == f"{group.id}\n"
+    )
+    assert sb.requests[-1].principal == sb.owner.object_id

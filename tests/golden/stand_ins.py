@@ -14,13 +14,14 @@ def with_stand_ins(text, azure):
     # The longest first, since the issuer holds the tenant.
     for name, value in sorted(_live_values(azure).items(), key=lambda entry: -len(entry[1])):
         text = text.replace(value, name)
-    return text
+    return re.sub(r"(-id: )(__\w+__)$", r'\1"\2"', text, flags=re.MULTILINE)
 
 
 def with_live_values(text, azure):
+    """The release quotes a GUID in YAML only if it starts with a digit. Stand-ins are always quoted."""
     for name, value in _live_values(azure).items():
         text = text.replace(name, value)
-    return text
+    return re.sub(r'(-id: )"([a-f][\w-]+)"', r"\1\2", text)
 
 
 def _live_values(azure):

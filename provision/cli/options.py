@@ -85,7 +85,11 @@ connection_options = _all_of(
         "--no-cluster", is_flag=True, help="Never connect to the cluster. An account is written as a manifest."
     ),
     click.option(
-        "--timeout", type=Duration(), default="10m", show_default=True, help="When to stop waiting for Azure."
+        "--timeout",
+        type=Duration(),
+        default="10m",
+        show_default=True,
+        help="When to stop waiting for Azure or Terraform.",
     ),
 )
 

@@ -1,26 +1,30 @@
 """What a command tells, as text or as one JSON document, and the one place where outcomes become exit statuses."""
 
-import json
 import logging
 import os
+import signal
 import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
-from types import TracebackType
+from functools import partial
+from types import FrameType, TracebackType
 from typing import Any, Self
 
 import click
 
 from provision.cli.activity import Activity
-from provision.cli.terminal import Screen, Styled, without_secrets
+from provision.cli.streams import OutputError
+from provision.cli.terminal import Screen, Styled, to_json
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.refusal import Refusal
 from provision.model.request_log import LOG
 
 SCHEMA = 1
 INTERRUPTED = Problem("interrupted", "provision", "Interrupted.", "Run the same command again: it goes on from here.")
+# Windows has no SIGHUP.
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Report:
@@ -53,22 +57,24 @@ class Report:
     def print_document(self) -> None:
         lists = {"warnings": list(map(asdict, self.warnings)), "problems": list(map(asdict, self.problems))}
         document = {"schema": SCHEMA, "ok": not (self.problems or self.found_fault), **self.document, **lists}
-        print(without_secrets(json.dumps(document, indent=2, default=str)), flush=True)
+        print(to_json(document, indent=2), flush=True)
 
     def __enter__(self) -> Self:
+        for number in _STOP_SIGNALS:
+            # nohup has it ignored.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, _interrupt)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        self.activity.stop()
         if isinstance(error, click.UsageError):
+            self.activity.stop()
             return
         # It stays 1 if the report itself is cut short.
         status = 1
         try:
             self._close(error)
             status = 1 if self.problems or self.found_fault else 0
-        except BrokenPipeError:
-            pass
         except Exception as second:
             self._show_traceback(second)
         finally:
@@ -76,6 +82,25 @@ class Report:
             os._exit(2 if isinstance(error, BadInput) else status)
 
     def _close(self, error: BaseException | None) -> None:
+        """One stream that fails does not keep the report from the other."""
+        self._attempt(self.activity.stop)
+        self._attempt(lambda: self._record(error))
+        self.problems = list(dict.fromkeys(self.problems))
+        for problem in _merged(self.problems):
+            self._attempt(partial(_show, self.errors, Styled("error", "bad"), problem))
+        self._attempt(self.epilogue)
+        if self._as_json:
+            self._attempt(self.print_document)
+
+    def _attempt(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except OutputError as error:
+            self.problems.append(_output_problem(error))
+            # The stream that failed takes anything now, so this ends.
+            self._attempt(partial(_show, self.errors, Styled("error", "bad"), self.problems[-1]))
+
+    def _record(self, error: BaseException | None) -> None:
         if isinstance(error, Failure):
             self.problems += error.problems
         elif isinstance(error, Refusal):
@@ -84,24 +109,29 @@ class Report:
             self.problems.append(explain(error.service, error))
         elif isinstance(error, KeyboardInterrupt):
             self.problems.append(INTERRUPTED)
-        elif isinstance(error, BrokenPipeError):
-            self.problems.append(replace(INTERRUPTED, cause="Whatever was reading the output has closed it."))
+        elif isinstance(error, OutputError):
+            self.problems.append(_output_problem(error))
         elif error:
-            self._show_traceback(error)
             next_step = "Please report it, with the lines above. Running the same command again is safe."
-            self.problems.append(Problem("bug", "provision", f"It did not expect {error!r}.", next_step))
-        self.problems = list(dict.fromkeys(self.problems))
-        for problem in _merged(self.problems):
-            _show(self.errors, Styled("error", "bad"), problem)
-        self.epilogue()
-        if self._as_json:
-            self.print_document()
-        sys.stdout.flush()
-        sys.stderr.flush()
+            self.problems.append(Problem("bug", "provision", f"provision did not expect {error!r}.", next_step))
+            self._show_traceback(error)
 
     def _show_traceback(self, error: BaseException) -> None:
         for line in "".join(traceback.format_exception(error)).splitlines():
             self.errors.line(line)
+
+
+def _interrupt(_number: int, _frame: FrameType | None) -> None:
+    """Ends the work as Ctrl-C does. `timeout` and a closing terminal signal twice, which must not cut the report."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _output_problem(error: OutputError) -> Problem:
+    if error.reader_left:
+        return replace(INTERRUPTED, cause="Whatever was reading the output has closed it.")
+    return Problem("unwritable", error.stream, str(error), "Send it elsewhere or make room, and run the command again.")
 
 
 class _Verbose(logging.Handler):

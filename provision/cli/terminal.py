@@ -1,6 +1,7 @@
 """All output. Whatever comes from Azure or the cluster is shown as text: it cannot move the cursor or forge a line."""
 
 import functools
+import json
 import os
 import shutil
 import sys
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any, TextIO
 
 import click
+
+from provision.model.redaction import spellings
 
 _STYLES: dict[str, dict[str, Any]] = {
     "good": {"fg": "green"},
@@ -29,14 +32,34 @@ class Styled:
 
 @functools.cache
 def _secrets() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.endswith(_SECRET_VARIABLES) and len(value) >= 8}
+    """The name of a variable, by each spelling of its value. The longest come first, since one can hold another."""
+    values = {name: value for name, value in os.environ.items() if name.endswith(_SECRET_VARIABLES) and len(value) >= 8}
+    names = {spelling: name for name, value in sorted(values.items(), reverse=True) for spelling in spellings(value)}
+    return dict(sorted(names.items(), key=lambda entry: -len(entry[0])))
 
 
 def without_secrets(text: str) -> str:
     """A last line of defence, for a service or a program that repeats what it was given."""
-    for name, value in _secrets().items():
+    for value, name in _secrets().items():
         text = text.replace(value, f"(value of {name})")
     return text
+
+
+def to_json(document: Any, **options: Any) -> str:
+    """Secrets are taken out first: encoding would disguise them, and replacing them afterwards could break the JSON."""
+
+    def redacted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {redacted(key): redacted(inner) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(redacted, value))
+        return (
+            value
+            if isinstance(value, int | float | None)
+            else without_secrets(value if isinstance(value, str) else str(value))
+        )
+
+    return json.dumps(redacted(document), **options)
 
 
 def printable(text: str) -> str:
@@ -62,7 +85,7 @@ class Screen:
     def paragraph(self, text: str, indent: int, style: str = "", lead: str = "") -> None:
         """Wrapped on a terminal only, and never inside an ID, so that both can be searched and copied."""
         width = min(shutil.get_terminal_size().columns, 120) - indent - 1 if self.is_terminal else sys.maxsize
-        for line in text.split("\n"):
+        for line in without_secrets(text).split("\n"):
             for piece in textwrap.wrap(printable(line), max(width, 20), break_long_words=False, break_on_hyphens=False):
                 self.line(lead.ljust(indent), Styled(piece, style))
                 lead = ""

@@ -26,6 +26,13 @@ Examples:
     "--allow-create", is_flag=True, help="Accept what --code-only writes: new objects, and additions to imports."
 )
 @click.option("--markdown", is_flag=True, help="Print a comment for a pull request.")
+@click.option(
+    "--timeout",
+    type=options.Duration(),
+    default="1h",
+    show_default=True,
+    help="When to stop an init, a plan or a show.",
+)
 @options.report_options
 def verify(
     folder: Path | None,
@@ -34,6 +41,7 @@ def verify(
     strict: bool,
     allow_create: bool,
     markdown: bool,
+    timeout: float,
     as_json: bool,
     verbose: bool,
     passed_on: tuple[str, ...],
@@ -46,6 +54,7 @@ def verify(
     from provision.terraform.engine import find_engine, plan_with_init, sign_in_advice
     from provision.terraform.root import default_folder, read_root
     from provision.terraform.saved_plan import read_saved_plan
+    from provision.terraform.vanished_keys import to_create
     from provision.terraform.verdict import judge
 
     if markdown and as_json:
@@ -59,14 +68,21 @@ def verify(
         root = read_root(where)
         if not root.source_files and (folder or not plan_file):
             next_step = "Name the folder that bootstrap wrote: provision verify DIR."
-            raise BadInput(Problem("no-terraform", f"folder {where}", "It holds no Terraform.", next_step))
+            raise BadInput(Problem("no-terraform", f"folder {where}", "The folder holds no Terraform.", next_step))
 
         if plan_file:
-            name, run = None, read_saved_plan(plan_file, lambda: find_engine(where, root, engine))
+            name, run = None, read_saved_plan(plan_file, lambda: find_engine(where, root, engine, timeout))
         else:
-            program = find_engine(where, root, engine)
+            program = find_engine(where, root, engine, timeout)
             name, run = program.name, plan_with_init(program, passed_on, report.activity)
-        verdict = judge(run, root.imports_seen_by(name), strict=strict, allow_create=allow_create)
+        named = None
+        if any(to_create(run.document or {})):
+            from provision.cli.keys_in_repo import keys_in_repo
+
+            # The state forgets a purged key at the next refresh, and the files that need it do not.
+            named = keys_in_repo(where if root.source_files else Path())
+        imports = root.imports_seen_by(name)
+        verdict = judge(run, imports, strict=strict, allow_create=allow_create, named_in_files=named)
         if name and not run.succeeded and (advice := sign_in_advice()):
             report.warn([Problem("sign-in", "sign-in", advice)])
         report.found_fault = not verdict.ok

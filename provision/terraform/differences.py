@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from provision.model.redaction import spellings
+
 HIDDEN = "(sensitive)"
 # Replacing anything shorter would garble messages and hide nothing worth hiding.
 _SHORTEST_SECRET = 4
@@ -49,10 +51,10 @@ class Secrets:
             ]
         found = [*values, *(value for tree, marks in marked for value in _marked_values(tree, marks))]
         texts = {text for value in found for text in _strings(value) if len(text) >= _SHORTEST_SECRET}
-        self._texts = sorted(texts, key=len, reverse=True)
+        self._texts = sorted({spelling for text in texts for spelling in spellings(text)}, key=len, reverse=True)
 
     def appear_in(self, value: Any) -> bool:
-        return any(secret in text for text in _strings(value) for secret in self._texts)
+        return any(secret in text for text in _strings(value, with_keys=True) for secret in self._texts)
 
     def scrub(self, text: str) -> str:
         for secret in self._texts:
@@ -68,9 +70,8 @@ def differences(change: Mapping[str, Any], secrets: Secrets, *, show_values: boo
         (), change.get("before"), change.get("after"), change.get("after_unknown"), marks
     ):
         # One side can lack the mark, or hold the value under another key, so a mark hides its whole argument.
-        hidden = (
-            not show_values or secrets.appear_in([before, after]) or any(_is_marked(_at(m, path[0])) for m in marks)
-        )
+        marked = any(_is_marked(_at(mark, path[0]) if path else mark) for mark in marks)
+        hidden = not show_values or marked or secrets.appear_in([before, after])
         found.append(
             Difference(
                 attribute=secrets.scrub(_dotted(path)),
@@ -89,6 +90,12 @@ def differences(change: Mapping[str, Any], secrets: Secrets, *, show_values: boo
         name for name in change.get("after") or () if _is_marked(_at(marks[1], name)) != _is_marked(_at(marks[0], name))
     ]
     return tuple(telling or found or (Difference(name, hidden=True, marking_only=True) for name in newly_marked))
+
+
+def overwrites_with_unknown(change: Mapping[str, Any]) -> bool:
+    """Whether a value that is set now gives way to one that is known only after the apply."""
+    leaves = _leaves((), change.get("before"), change.get("after"), change.get("after_unknown"), ())
+    return any(unknown and before for _, before, _, unknown in leaves)
 
 
 def _leaves(
@@ -143,12 +150,14 @@ def _is_marked(tree: Any) -> bool:
     return tree is True or any(map(_is_marked, children))
 
 
-def _strings(value: Any) -> Iterator[str]:
+def _strings(value: Any, *, with_keys: bool = False) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
+        if with_keys and isinstance(value, dict):
+            yield from value
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+            yield from _strings(item, with_keys=with_keys)
 
 
 def _dotted(path: Path) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from typing import Any
 from provision.model.problems import BadInput, Failure, Problem
 from provision.model.progress import Progress
 from provision.model.request_log import LOG
+from provision.terraform.diagnostics import Diagnostic, from_json, from_text
+from provision.terraform.plan_shape import ShapeError, check_plan
 from provision.terraform.process_tree import run_process_tree
 from provision.terraform.root import RootModule
 
@@ -22,16 +25,6 @@ _VERSION_FILES = {".opentofu-version": "tofu", ".terraform-version": "terraform"
 _ASDF_NAMES = {"opentofu": "tofu", "terraform": "terraform"}
 # What `init` cures, in the words of either engine.
 _NEEDS_INIT = ("terraform init", "tofu init", "Required plugins are not installed", "initialization required")
-
-
-@dataclass(frozen=True)
-class Diagnostic:
-    severity: str
-    summary: str
-    detail: str = ""
-    place: str = ""
-    # Set where a provider is speaking, which may quote any value that it was given.
-    address: str = ""
 
 
 @dataclass(frozen=True)
@@ -88,10 +81,12 @@ class Engine:
     def init(self) -> None:
         result = self._run("init", "-input=false", "-no-color")
         if result.returncode:
-            cause = f"`{self.name} init` failed:\n{result.stderr.strip()}"
-            raise Failure(
-                Problem("init-failed", str(self.folder), cause, f"Get `{self.name} init` to work there first.")
-            )
+            # Its errors quote lines of variable files, and the addresses of backends and modules with their tokens.
+            errors = (d.outline for d in self._errors(result) if d.severity == "error")
+            cause = "\n".join((f"`{self.name} init` failed.", *dict.fromkeys(errors)))
+            next_step = "The details are hidden because they can quote secrets. Run it yourself to read them:"
+            command = shlex.join((self.name, f"-chdir={self.folder}", "init"))
+            raise Failure(Problem("init-failed", str(self.folder), cause, next_step, (command,)))
 
     def plan(self, arguments: Sequence[str]) -> PlanRun:
         with _private_file() as plan_file:
@@ -99,13 +94,11 @@ class Engine:
             result = self._run(
                 "plan", *arguments, "-json", "-no-color", "-input=false", "-lock=false", f"-out={plan_file}"
             )
-            diagnostics = tuple(_diagnostics(result.stdout))
+            diagnostics = tuple(from_json(m["diagnostic"]) for m in _json_lines(result.stdout) if m.get("diagnostic"))
             # 2 is what -detailed-exitcode gives for a plan that is not empty.
             succeeded = result.returncode in (0, 2) and not any(d.severity == "error" for d in diagnostics)
             if not succeeded and not diagnostics:
-                diagnostics = (
-                    Diagnostic("error", f"{self.name} plan exited with {result.returncode}", result.stderr.strip()),
-                )
+                diagnostics = self._errors(result)
             saved = plan_file.exists() and plan_file.stat().st_size > 0
             shown = self.show(plan_file) if saved or succeeded else PlanRun(None, False)
         return PlanRun(
@@ -117,8 +110,18 @@ class Engine:
         # A CI wrapper may print lines of its own around the document.
         document = next((entry for entry in _json_lines(result.stdout) if "format_version" in entry), None)
         if document is None:
-            return PlanRun(None, False, (Diagnostic("error", f"{self.name} show failed", result.stderr.strip()),))
+            return PlanRun(None, False, self._errors(result))
+        try:
+            check_plan(document)
+        except ShapeError as error:
+            next_step = f"Check that {self.program} is Terraform or OpenTofu, or name another program with --engine."
+            raise Failure(Problem("invalid-plan", f"folder {self.folder}", str(error), next_step)) from error
         return PlanRun(document, not document.get("errored"))
+
+    def _errors(self, result: subprocess.CompletedProcess[str]) -> tuple[Diagnostic, ...]:
+        """What a failed run printed as text. A wrapper or a crash prints it in a form of its own."""
+        summary = f"{self.name} {result.args[1]} exited with {result.returncode}"
+        return tuple(from_text(result.stderr, self.folder)) or (Diagnostic("error", summary, result.stderr.strip()),)
 
     def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         # Not the rest: what is passed on may hold a variable's secret value.
@@ -175,16 +178,5 @@ def _private_file() -> Iterator[Path]:
 def _json_lines(output: str) -> Iterator[dict[str, Any]]:
     for line in output.split("\n"):
         if line.startswith("{"):
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, RecursionError):
                 yield json.loads(line)
-
-
-def _diagnostics(output: str) -> Iterator[Diagnostic]:
-    """Leaves out each one's snippet, which quotes values."""
-    for message in _json_lines(output):
-        if found := message.get("diagnostic"):
-            where = found.get("range")
-            place = f"{where['filename']}:{where['start']['line']}" if where else found.get("address", "")
-            yield Diagnostic(
-                found["severity"], found["summary"], found.get("detail", ""), place, found.get("address", "")
-            )

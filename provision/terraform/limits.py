@@ -7,9 +7,10 @@ from provision.model.problems import BadInput, Problem
 
 MIB = 1024 * 1024
 LARGEST_SOURCE = 16 * MIB
-LARGEST_PLAN = 512 * MIB
+LARGEST_PLAN = 256 * MIB
 # Blocks, lists and maps inside each other. Whatever walks them does so by recursion.
 DEEPEST = 100
+DEEPEST_PLAN = 200
 
 
 def read_at_most(path: Path, size: int) -> bytes | None:
@@ -32,10 +33,10 @@ def read_source(path: Path) -> bytes:
     return source
 
 
-def is_too_deep(document: object) -> bool:
-    """Whether parsed JSON has more than DEEPEST levels."""
+def is_too_deep(document: object, deepest: int = DEEPEST) -> bool:
+    """Whether parsed JSON has more levels than that."""
     level: list[Any] = [[document]]
-    for _ in range(DEEPEST + 1):
+    for _ in range(deepest + 1):
         contents = (outer.values() if isinstance(outer, dict) else outer for outer in level)
         level = [inner for content in contents for inner in content if isinstance(inner, (dict, list))]
     return bool(level)

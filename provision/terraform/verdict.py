@@ -6,9 +6,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from provision.terraform.addresses import type_of
-from provision.terraform.differences import Difference, Secrets, differences, resources_in_state
-from provision.terraform.engine import Diagnostic, PlanRun
+from provision.terraform.diagnostics import Diagnostic
+from provision.terraform.differences import (
+    Difference,
+    Secrets,
+    differences,
+    overwrites_with_unknown,
+    resources_in_state,
+)
+from provision.terraform.engine import PlanRun
+from provision.terraform.holders import Holders
+from provision.terraform.lockouts import Lockout, lockouts
 from provision.terraform.resource import KEY, KINDS, VAULT
+from provision.terraform.vanished_keys import KeyName, vanished
 
 HARMLESS = ("import", "unchanged")
 _LOSSES = ("replace", "destroy")
@@ -27,6 +37,11 @@ class ResourceVerdict:
     fails: bool = False
     # For a resource group: the types of our resources that are in it.
     holds: tuple[str, ...] = ()
+    # An update after which everything that was set is still there.
+    only_adds: bool = False
+    lockouts: tuple[Lockout, ...] = ()
+    # For a key or vault that is not in Azure: what shows that it once was.
+    known_from: str | None = None
 
     @property
     def type(self) -> str:
@@ -34,11 +49,12 @@ class ResourceVerdict:
 
     @property
     def ours(self) -> bool:
-        return self.type in KINDS or (bool(self.holds) and self.action in _LOSSES)
+        return self.type in KINDS or bool(self.lockouts) or (bool(self.holds) and self.action in _LOSSES)
 
     @property
     def loses_secrets(self) -> bool:
-        return (self.type in (VAULT, KEY) or VAULT in self.holds) and self.action in _LOSSES
+        destroyed = (self.type in (VAULT, KEY) or VAULT in self.holds) and self.action in _LOSSES
+        return destroyed or self.known_from is not None
 
 
 @dataclass(frozen=True)
@@ -64,12 +80,22 @@ class Verdict:
         }
 
 
-def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, allow_create: bool = False) -> Verdict:
+def judge(
+    run: PlanRun,
+    imports: Iterable[str],
+    *,
+    strict: bool,
+    allow_create: bool = False,
+    named_in_files: Mapping[KeyName, str] | None = None,
+) -> Verdict:
+    """`named_in_files` holds the keys that files depend on, each with such a file."""
     document = run.document or {}
     secrets = Secrets(document)
     in_state = list(resources_in_state(document))
+    holders = Holders(document, secrets)
     changes = (change for change in document.get("resource_changes") or () if change.get("mode") != "data")
-    found = {verdict.address: verdict for verdict in (_resource(change, secrets, in_state) for change in changes)}
+    verdicts = (_resource(change, secrets, in_state, holders) for change in changes)
+    found = {verdict.address: verdict for verdict in verdicts}
     # Terraform 1.5 leaves a resource out of the plan when prevent_destroy stops it.
     for diagnostic in run.diagnostics:
         if prevented := _PREVENTED.search(" ".join(diagnostic.detail.split())):
@@ -81,10 +107,13 @@ def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, allow_create: b
                 found.setdefault(resource["address"], ResourceVerdict(resource["address"], "missing"))
         for address in _ignored_imports(imports, found):
             found[address] = ResourceVerdict(address, "import-ignored")
+    for address, source in vanished(run, named_in_files or {}).items():
+        found[address] = replace(found.get(address, ResourceVerdict(address, "import-ignored")), known_from=source)
 
     def fails(verdict: ResourceVerdict) -> bool:
-        adds = verdict.action == "update" and all(difference.only_adds for difference in verdict.differences)
-        if allow_create and (verdict.action == "create" or (adds and verdict.importing and verdict.differences)):
+        if verdict.loses_secrets or verdict.lockouts:
+            return True
+        if allow_create and (verdict.action == "create" or (verdict.importing and verdict.only_adds)):
             return False
         return verdict.action not in HARMLESS and (verdict.ours or strict or verdict.action == "import-ignored")
 
@@ -99,21 +128,29 @@ def judge(run: PlanRun, imports: Iterable[str], *, strict: bool, allow_create: b
     )
 
 
-def _resource(entry: Mapping[str, Any], secrets: Secrets, in_state: Sequence[Mapping[str, Any]]) -> ResourceVerdict:
+def _resource(
+    entry: Mapping[str, Any], secrets: Secrets, in_state: Sequence[Mapping[str, Any]], holders: Holders
+) -> ResourceVerdict:
     change = entry["change"]
     importing, actions = change.get("importing") is not None, tuple(change["actions"])
     action = ("import" if importing else "unchanged") if actions == ("no-op",) else _ACTIONS.get(actions, "replace")
     address = entry["address"] + (f" (deposed {entry['deposed']})" if entry.get("deposed") else "")
-    verdict = ResourceVerdict(address, action, importing)
+    verdict = ResourceVerdict(address, action, importing, lockouts=lockouts(entry, holders))
     if verdict.type == "azurerm_resource_group":
         # A literal group name is no dependency, so prevent_destroy on what is inside does not stop its deletion.
         group = str((change.get("before") or {}).get("name")).lower()
-        inside = (r for r in in_state if str(r.get("values", {}).get("resource_group_name")).lower() == group)
+        inside = (r for r in in_state if str((r.get("values") or {}).get("resource_group_name")).lower() == group)
         verdict = replace(verdict, holds=tuple(sorted({r["type"] for r in inside} & KINDS.keys())))
     if action not in ("update", "replace"):
         return verdict
     # Other providers do not mark every secret, so their values are never shown.
-    return replace(verdict, differences=differences(change, secrets, show_values=verdict.ours))
+    found = differences(
+        change, secrets, show_values=verdict.type in KINDS or (bool(verdict.holds) and action in _LOSSES)
+    )
+    adds = (
+        action == "update" and all(difference.only_adds for difference in found) and not overwrites_with_unknown(change)
+    )
+    return replace(verdict, differences=found, only_adds=adds and bool(found))
 
 
 def _ignored_imports(imports: Iterable[str], found: Mapping[str, ResourceVerdict]) -> list[str]:

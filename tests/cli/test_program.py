@@ -1,8 +1,10 @@
 """The program as a whole: start-up, a real terminal, the demo and the sandbox command."""
 
+import json
 import os
 import pty
 import re
+import signal
 import sys
 import time
 from pathlib import Path
@@ -109,7 +111,7 @@ def test_the_sandbox_runs_a_command_and_exits_as_it_does(shell):
     [
         (["sandbox", "--estate", "prod"], 2, "Choose from empty, founding, cluster"),
         (["import", *SOPS[:4], "--", "-target=a.b"], 2, "-target=a.b would hide from the plan"),
-        (["verify", "nowhere"], 2, "It holds no Terraform"),
+        (["verify", "nowhere"], 2, "holds no Terraform"),
         (["verify", "--engine", "nothing"], 2, "--engine asks for nothing, which is not on the PATH"),
         (["verify", "--markdown"], 1, "No plan was made"),
         (["verify", "--plan", "missing.json"], 2, "No such file"),
@@ -119,3 +121,60 @@ def test_wrong_calls(shell, arguments, status, said):
     (shell.folder / "main.tf").touch()
 
     assert said in shell.using(PATH=Path(sys.executable).parent).run("provision", *arguments, status=status).output
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "--help",
+        "verify -h",
+        "verify --plan p",
+        "verify --plan p --json",
+        "verify --plan p --markdown",
+        "verify --json --wrong",
+    ],
+)
+def test_a_full_or_closed_stdout_is_an_error_without_a_traceback(shell, call, redirection):
+    (shell.folder / "p").write_text('{"format_version": "1.2", "planned_values": {}}')
+
+    assert "error: stdout" in shell.run("sh", "-c", f"provision {call} {redirection}", status=1).stderr
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&- <&-"])
+def test_the_json_is_printed_whatever_becomes_of_the_other_streams(shell, redirection):
+    result = shell.run("sh", "-c", f"provision verify --json {redirection}", status=2)
+
+    assert result.codes[0] == "no-terraform"
+
+
+def test_a_full_stdout_stops_bootstrap_before_its_first_write(empty, shell):
+    result = shell.run("sh", "-c", f"provision bootstrap {' '.join(SOPS)} --yes >/dev/full", status=1)
+
+    assert ("error: stdout" in result.stderr, empty.writes) == (True, [])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP], ids=lambda stop: stop.name)
+def test_a_signal_ends_with_the_report_of_what_was_done(empty, shell, stop):
+    empty.vault_creation_delay = 600
+    process = shell.start("provision", "bootstrap", *SOPS, "--yes", "--json")
+    next(line for line in process.stderr if "created identity" in line)
+
+    process.send_signal(stop)
+
+    document = json.loads(process.communicate()[0])
+    assert (process.returncode, [problem["code"] for problem in document["problems"]]) == (1, ["interrupted"])
+    assert "identity" in [change["kind"] for change in document["applied"]]
+
+
+@pytest.mark.parametrize("secret", ['canary"quote', "canary\\slash", "canary-é-accent", "canary\nsecond line"])
+def test_a_secret_is_redacted_however_it_would_be_encoded(shell, secret):
+    change = {"actions": ["update"], "before": {"tags": {}}, "after": {"tags": {"a": secret}}}
+    changes = [{"address": "azurerm_key_vault.a", "mode": "managed", "change": change}]
+    plan = {"format_version": "1.2", "planned_values": {}, "resource_changes": changes}
+    (shell.folder / "plan.json").write_text(json.dumps(plan))
+
+    for style in ("--json", "--markdown", "--strict"):
+        result = shell.using(ARM_OIDC_TOKEN=secret).run("provision", "verify", "--plan", "plan.json", style, status=1)
+
+        assert ("canary" in result.output, "(value of ARM_OIDC_TOKEN)" in result.stdout) == (False, True)

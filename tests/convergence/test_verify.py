@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.shell import SOPS
 
 KEY = "azurerm_key_vault_key.civic_argocd_sops_key"
 IDENTITY = "azurerm_user_assigned_identity.argocd"
+NAMESPACE = "kubernetes_namespace_v1.argocd"
 LOCATION = '  location            = "westus2"\n'
 
 
@@ -199,7 +201,7 @@ def test_a_comment_does_not_repeat_what_a_provider_quotes(root):
 
     comment = root.run("provision", "verify", "--markdown", status=1).output
 
-    assert f"error: about {KEY}" in comment
+    assert f"error about {KEY} at vault-civic-argocd.tf:" in comment
     assert "canary" not in comment
 
 
@@ -209,3 +211,127 @@ def test_azure_variables_alone_do_not_sign_terraform_in(root):
 
     assert "set the matching ARM_*" in azure_only.bootstrap(*SOPS).json["next_steps"][-1]["text"]
     assert azure_only.verify(status=1).warning_codes == ["sign-in"]
+
+
+def test_a_purged_key_is_not_accepted_as_a_new_one(founding, root):
+    def known_from():
+        key = verdicts(root.verify("--allow-create", status=1))[KEY]
+        assert (key["fails"], key["loses_secrets"]) == (True, True)
+        return key["known_from"]
+
+    keys = founding.vault("civic-argocd").keys
+    purged = keys.pop("sops-key")
+    assert known_from() == "an import block"
+
+    keys["sops-key"] = purged
+    root.terraform("apply", "-auto-approve")
+    (root.folder / "terraform/imports.tf").unlink()
+    del keys["sops-key"]
+    assert known_from() == "the state"
+
+    root.terraform("state", "rm", KEY)
+    (root.folder / ".sops.yaml").write_text(f"creation_rules:\n  - azure_keyvault: {purged.url}\n")
+    assert known_from() == ".sops.yaml"
+
+    root.edit("vault-civic-argocd.tf", '"sops-key"', '"sops-key-2"')
+    assert verdicts(root.verify("--allow-create"))[KEY]["action"] == "create"
+
+
+def test_it_says_who_is_locked_out(founding, root):
+    def locked_out(address):
+        return [name for lockout in found[address]["lockouts"] for name in lockout["who"]]
+
+    add(
+        root,
+        f'resource "kubernetes_namespace_v1" "argocd" {{\n metadata {{\n name = "argo"\n }}\n}}\n'
+        f'import {{\n to = {NAMESPACE}\n id = "argocd"\n}}\n',
+    )
+    root.edit("vault-civic-argocd.tf", "rbac_authorization_enabled = false", "rbac_authorization_enabled = true")
+
+    found = verdicts(root.verify("--allow-create", status=1))
+
+    assert (found[NAMESPACE]["fails"], locked_out(NAMESPACE)) == (True, ["argocd/aks-argocd"])
+    *people, workload = locked_out("azurerm_key_vault.civic_argocd")
+    assert workload == "argocd/aks-argocd (identity argocd)"
+    assert people == [f"principal {policy['objectId']}" for policy in founding.vault("civic-argocd").policies[:-1]]
+
+
+@pytest.fixture
+def plain_root(shell):
+    """It needs no provider, so it plans at once."""
+    (shell.folder / "terraform").mkdir()
+    add(shell, 'variable "pw" {\n  sensitive = true\n  default = "x"\n}\n')
+    return shell
+
+
+@pytest.mark.parametrize("engine", ["terraform", "tofu"])
+@pytest.mark.parametrize(
+    ("file", "text", "told"),
+    [
+        ("terraform.tfvars", 'pw = "canary\\hb"', "Invalid escape sequence at terraform.tfvars:1"),
+        ("main.tf", 'locals {\n  pw = "canary\\hb"\n}', "Invalid escape sequence at main.tf:2"),
+        ("main.tf", 'module "m" {\n  source = "./canary"\n}', "Unreadable module directory"),
+        ("main.tf", 'locals {\n  a = cidrhost(sensitive("canary"), 1)\n}', "Error in function call at main.tf:2"),
+        ("main.tf", 'locals {\n  a = timeadd("canary${var.pw}", "1h")\n}', "Error in function call at main.tf:2"),
+    ],
+    ids=["tfvars", "code", "module", "function", "variable"],
+)
+def test_an_error_is_told_by_its_kind_and_place(plain_root, engine, file, text, told):
+    for style in ("--markdown", "--json"):
+        (plain_root.folder / "terraform" / file).write_text(text + "\n")
+
+        result = plain_root.run("provision", "verify", "--engine", engine, style, status=1)
+
+        assert "canary" not in result.output
+        assert told in result.stdout or style == "--json"
+
+
+def test_a_comment_holds_no_message_that_the_code_made(plain_root):
+    check = 'validation {\n condition = var.a == ""\n error_message = "Got ${var.a}."\n}'
+    add(plain_root, f'variable "a" {{\n{check}\n}}\n')
+
+    result = plain_root.run("provision", "verify", "--markdown", "--", "-var=a=canary", status=1)
+
+    assert "Invalid value for variable at extra.tf:1" in result.stdout
+    assert "canary" not in result.output
+
+
+def processes_in(folder):
+    def works_there(process):
+        try:
+            return (process / "cwd").readlink() == folder
+        except OSError:
+            return False
+
+    return [process.name for process in Path("/proc").glob("[0-9]*") if works_there(process)]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+def test_a_signal_leaves_no_engine_or_provider_running(founding, root, stop):
+    founding.fail("GET", "/userAssignedIdentities/argocd$", stall=200, times=None)
+    process = root.start("provision", "verify", "--json")
+    while not any(request.path.endswith("/vaults/civic-argocd") for request in founding.requests):
+        assert process.poll() is None
+        time.sleep(0.05)
+    assert len(processes_in(root.folder / "terraform")) > 1
+
+    process.send_signal(stop)
+
+    printed, _ = process.communicate()
+    if stop != signal.SIGKILL:
+        assert (process.returncode, json.loads(printed)["problems"][0]["code"]) == (1, "interrupted")
+    deadline = time.monotonic() + 60
+    while processes_in(root.folder / "terraform"):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("step", ["init", "plan", "show"])
+def test_the_timeout_bounds_each_run_of_the_engine(plain_root, step):
+    engine = plain_root.folder / "stuck"
+    engine.write_text(f'#!/bin/sh\n[ "$1" != {step} ] || {{ sleep 600 & sleep 600; }}\n')
+    engine.chmod(0o755)
+
+    result = plain_root.verify("--engine", engine, "--timeout", "1s", status=1)
+
+    assert result.codes == ["timeout"]

@@ -1,11 +1,20 @@
 """Plans that the pinned engines do not produce, or that come from elsewhere."""
 
+import copy
+import json
+from pathlib import Path
+
 import pytest
 
+from provision.cli import show_verdict
 from provision.model.problems import BadInput
-from provision.terraform.engine import Diagnostic, PlanRun
+from provision.terraform.diagnostics import Diagnostic
+from provision.terraform.engine import PlanRun
+from provision.terraform.existing.view import PlanView
+from provision.terraform.root import RootModule
 from provision.terraform.saved_plan import read_saved_plan
 from provision.terraform.verdict import judge
+from tests.terraform.test_lockouts import DESTROY, plan_with
 
 KEY = 'module.a["x.y"].azurerm_key_vault_key.sops[0]'
 
@@ -77,6 +86,16 @@ def test_ignored_imports(target, ignored):
         (b'{"format_version": "1.0", "values": {}}', "not a plan"),
         (b'{"format_version": "2.0", "planned_values": {}}', "only 1.x"),
         (b'{"format_version": "1.2", "planned_values": {}, "resource_changes": [{}]}', "incomplete"),
+        (b'{"format_version": "1.2", "planned_values": {}, "prior_state": []}', "prior_state is not of the type"),
+        (b'{"format_version": "1.2", "planned_values": {}, "errored": "true"}', "errored is not of the type"),
+        (b'{"format_version": "1.2", "planned_values": {"a": NaN}}', "a number"),
+        pytest.param(b"[" + b"9" * 5000 + b"]", "a number", id="long number"),
+        pytest.param(b"[" * 100_000, "nested more than", id="too deep to parse"),
+        pytest.param(
+            b'{"format_version": "1.2", "planned_values": {"a": ' + b"[" * 400 + b"]" * 400 + b"}}",
+            "nested more than",
+            id="too deep",
+        ),
         (b"\x80\x81\x82\x83", "neither a saved plan nor JSON"),
     ],
 )
@@ -85,3 +104,111 @@ def test_what_is_not_a_plan(tmp_path, content, cause):
 
     with pytest.raises(BadInput, match=cause):
         read_saved_plan(tmp_path / "plan", engine=None)
+
+
+def test_an_endless_plan_is_refused():
+    with pytest.raises(BadInput, match="larger than"):
+        read_saved_plan(Path("/dev/zero"), engine=None)
+
+
+def paths_in(tree, path=()):
+    steps = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
+    for step, inner in steps:
+        yield (*path, step)
+        yield from paths_in(inner, (*path, step))
+
+
+def test_a_null_or_another_type_anywhere_is_judged_or_refused(tmp_path):
+    vault = plan_with("azurerm_key_vault.x", {"rbac_authorization_enabled": True})
+    state = vault["prior_state"]["values"]["root_module"]["resources"][3:6]
+    change = next(entry for entry in vault["resource_changes"] if entry["address"] == "azurerm_key_vault.x")
+    change["change"] |= {"replace_paths": [["name"]], "after_sensitive": {"tags": True}, "before_sensitive": {}}
+    code = {"address": "a.b", "mode": "managed", "type": "a", "name": "b", "expressions": {"c": {"references": ["d"]}}}
+    provider = {"name": "azurerm", "alias": "a", "expressions": {"subscription_id": {"references": ["var.v"]}}}
+    document = {
+        "format_version": "1.2",
+        "terraform_version": "1.15.5",
+        "planned_values": {},
+        "variables": {"v": {"value": "canary"}},
+        "resource_changes": [change],
+        "resource_drift": [
+            {"address": KEY, "mode": "managed", "change": {"actions": DESTROY, "before": {"name": "k"}}}
+        ],
+        "prior_state": {"values": {"root_module": {"child_modules": [{"resources": state}]}}},
+        "configuration": {
+            "provider_config": {"azurerm": provider},
+            "root_module": {
+                "variables": {"v": {"sensitive": True}},
+                "module_calls": {"m": {"module": {"resources": [code]}}},
+            },
+        },
+    }
+    outcomes = {}
+    for *parents, last in paths_in(document):
+        for value in (None, True, "x", [None], {"x": None}):
+            spoilt = inner = copy.deepcopy(document)
+            for step in parents:
+                inner = inner[step]
+            inner[last] = value
+            (tmp_path / "plan").write_text(json.dumps(spoilt))
+            try:
+                run = read_saved_plan(tmp_path / "plan", engine=None)
+            except BadInput as refusal:
+                outcomes[(*parents, last, repr(value))] = refusal.problems[0].code
+                continue
+            PlanView(run, RootModule()).complete(RootModule())
+            outcomes[(*parents, last, repr(value))] = judge(run, [], strict=False).ok
+
+    assert (outcomes["prior_state", "None"], outcomes["prior_state", "'x'"]) == (False, "invalid-plan")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "after", "known_from"),
+    [
+        ("azurerm_key_vault.a", "azurerm_key_vault.a", {"name": "other"}, "the state"),
+        ("azurerm_key_vault.a", "azurerm_key_vault.renamed", {"name": "KV"}, "the state"),
+        ("azurerm_key_vault.a", "azurerm_key_vault.b", {"name": "other"}, None),
+        ("azurerm_key_vault.a", "azurerm_key_vault.b", {"name": "filed"}, "secret.yaml"),
+        ("azurerm_key_vault_key.a", "azurerm_key_vault_key.b", {"name": "kv", "key_vault_id": "/v/x"}, "the state"),
+        ("azurerm_key_vault_key.a", "azurerm_key_vault_key.b", {"name": "kv", "key_vault_id": "/v/y"}, None),
+        ("azurerm_key_vault_key.a", "azurerm_key_vault_key.b", {"name": "new", "key_vault_id": "/v/filed"}, None),
+    ],
+)
+def test_a_vault_or_key_that_existed_is_not_new(old, new, after, known_from):
+    drift = [{"address": old, "change": {"actions": ["delete"], "before": {"name": "kv", "key_vault_id": "/v/x"}}}]
+    run = plan((new, {"actions": ["create"], "after": after}), resource_drift=drift)
+
+    verdict = judge(run, [], strict=False, allow_create=True, named_in_files={("filed", "sops"): "secret.yaml"})
+
+    assert (verdict.resources[0].known_from, verdict.ok) == (known_from, known_from is None)
+
+
+def test_a_secret_is_scrubbed_as_the_engine_quotes_it():
+    run = plan(
+        (KEY, update({}, {"name": 'can"ary\\'}, after_sensitive={"name": True})),
+    )
+    run = PlanRun(run.document, False, (Diagnostic("error", "bad name", r'got "can\"ary\\"'),))
+
+    assert judge(run, [], strict=False).diagnostics[0].detail == 'got "(sensitive)"'
+
+
+@pytest.mark.parametrize(
+    ("diagnostic", "outline"),
+    [
+        (Diagnostic("error", "Invalid index", "canary", "a.tf:1"), "error: Invalid index at a.tf:1"),
+        (Diagnostic("error", "Error loading state: canary"), "error: Error loading state"),
+        (Diagnostic("warning", "canary", "canary", "a.b", "a.b"), "warning about a.b"),
+        (Diagnostic("error", "canary: StatusCode=403", "", "a.tf:1", "a.b"), "error: HTTP 403 about a.b at a.tf:1"),
+    ],
+)
+def test_an_outline_holds_only_fixed_words(diagnostic, outline):
+    assert diagnostic.outline == outline
+
+
+def test_a_long_comment_is_cut_to_what_github_takes(capsys):
+    tags = {f"tag{number}": "x" * 300 for number in range(10)}
+    run = plan(*((f"azurerm_key_vault.v{number}", update({}, {"tags": tags})) for number in range(90)))
+
+    show_verdict.print_markdown(judge(run, [], strict=False), "terraform", Path())
+
+    assert 50_000 < len(capsys.readouterr().out) < 65_536

@@ -73,12 +73,14 @@ class Holders:
         return self._now[resource_type]
 
     def principals(self, object_ids: Iterable[str]) -> list[str]:
-        """An identity goes by the ServiceAccounts that sign in as it."""
-        names = []
+        """Identities come first, and go by the ServiceAccounts that sign in as them."""
+        named, others = [], []
         for object_id in filter(None, object_ids):
-            identity = self._identities.get(object_id.lower())
-            names += self.users_of(identity) if identity else [self._secrets.scrub(f"principal {object_id}")]
-        return names
+            if identity := self._identities.get(object_id.lower()):
+                named += self.users_of(identity)
+            else:
+                others.append(self._secrets.scrub(f"principal {object_id}"))
+        return named + others
 
     def users_of(self, identity: Values) -> list[str]:
         name = self._secrets.scrub(f"identity {identity.text('name')}")

@@ -18,7 +18,7 @@ KeyName = tuple[str, str]
 
 
 def to_create(plan: Mapping[str, Any]) -> Iterator[tuple[str, KeyName]]:
-    """The address and name of each new key and vault. The vault of a key is "" if that is new too."""
+    """The address and name of each new key and vault. What is known only after the apply is empty."""
     for entry in plan.get("resource_changes") or ():
         if type_of(entry["address"]) in (KEY, VAULT) and entry["change"]["actions"] == ["create"]:
             yield entry["address"], _name(entry, "after")
@@ -29,14 +29,16 @@ def vanished(run: PlanRun, named_in_files: Mapping[KeyName, str]) -> dict[str, s
     plan = run.document or {}
     deleted = [entry for entry in plan.get("resource_drift") or () if entry["change"]["actions"] == ["delete"]]
     known = {(vault, ""): file for (vault, _), file in named_in_files.items()} | dict(named_in_files)
-    # By name too, since its block may have been renamed meanwhile.
+    # By name, since a block can be renamed, and can be given a key of another name on purpose.
     known |= {_name(entry, "before"): STATE for entry in deleted if type_of(entry["address"]) in (KEY, VAULT)}
     addresses = {entry["address"] for entry in deleted}
-    found = {
-        address: STATE if address in addresses else known[name]
-        for address, name in to_create(plan)
-        if address in addresses or (name[0] and name in known)
-    }
+    found = {}
+    for address, (vault, key) in to_create(plan):
+        own_name = key if type_of(address) == KEY else vault
+        if not own_name and address in addresses:
+            found[address] = STATE
+        elif vault and own_name and (vault, key) in known:
+            found[address] = known[vault, key]
     for diagnostic in run.diagnostics:
         failed = _NOT_THERE.search(" ".join(diagnostic.detail.split()))
         address = failed[1].replace('\\"', '"') if failed else ""

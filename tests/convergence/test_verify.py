@@ -251,7 +251,7 @@ def test_it_says_who_is_locked_out(founding, root):
     found = verdicts(root.verify("--allow-create", status=1))
 
     assert (found[NAMESPACE]["fails"], locked_out(NAMESPACE)) == (True, ["argocd/aks-argocd"])
-    *people, workload = locked_out("azurerm_key_vault.civic_argocd")
+    workload, *people = locked_out("azurerm_key_vault.civic_argocd")
     assert workload == "argocd/aks-argocd (identity argocd)"
     assert people == [f"principal {policy['objectId']}" for policy in founding.vault("civic-argocd").policies[:-1]]
 

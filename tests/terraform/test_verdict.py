@@ -165,7 +165,8 @@ def test_a_null_or_another_type_anywhere_is_judged_or_refused(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "after", "known_from"),
     [
-        ("azurerm_key_vault.a", "azurerm_key_vault.a", {"name": "other"}, "the state"),
+        ("azurerm_key_vault.a", "azurerm_key_vault.a", {"name": "other"}, None),
+        ("azurerm_key_vault.a", "azurerm_key_vault.a", {}, "the state"),
         ("azurerm_key_vault.a", "azurerm_key_vault.renamed", {"name": "KV"}, "the state"),
         ("azurerm_key_vault.a", "azurerm_key_vault.b", {"name": "other"}, None),
         ("azurerm_key_vault.a", "azurerm_key_vault.b", {"name": "filed"}, "secret.yaml"),

@@ -146,8 +146,8 @@ def _what_is_lost(loss: ResourceVerdict, quote: Callable[[str], str] = str) -> s
         return (
             f"is known from {source}, but {found}. A new {kind} of that name could decrypt nothing that the old one "
             f"encrypted. If the {kind} is soft-deleted, recover it; if it was purged, restore "
-            f"{'its keys' if loss.type == VAULT else 'it'} from a backup, or choose another name and delete its import block. "
-            f"If the {kind} still exists, check the imported ID and that Terraform may read it."
+            f"{'its keys' if loss.type == VAULT else 'it'} from a backup, or choose another name and delete its "
+            f"import block. If the {kind} still exists, check the imported ID and that Terraform may read it."
         )
     what = "the vault in this group" if loss.holds else f"this {KINDS[loss.type]}"
     return f"would be DESTROYED. Whatever is encrypted with {what} could never be decrypted again."

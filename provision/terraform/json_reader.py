@@ -19,7 +19,8 @@ _BARE = {"to", "provider", "ignore_changes"}
 def parse_json(source: bytes, file: str) -> tuple[list[Block], int | None]:
     """Returns the blocks, and the line of a syntax error if there is one. Raises BadInput past the limits."""
     try:
-        document = json.loads(source)
+        # `int` refuses NaN and Infinity, which Python would take and JSON does not have.
+        document = json.loads(source, parse_constant=int)
     except ValueError as error:
         return [], getattr(error, "lineno", 1)
     except RecursionError:

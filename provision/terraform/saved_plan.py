@@ -39,7 +39,8 @@ def read_saved_plan(path: Path, engine: Callable[[], Engine]) -> PlanRun:
 
 def _parse(content: bytes) -> dict[str, Any]:
     try:
-        document = json.loads(content, parse_constant=_refuse_constant)
+        # `int` refuses NaN and Infinity, which Python would take and JSON does not have.
+        document = json.loads(content, parse_constant=int)
     except json.JSONDecodeError as error:
         raise ShapeError(f"The file is not one JSON document: {error.msg}, at line {error.lineno}.") from error
     except UnicodeDecodeError as error:
@@ -54,7 +55,3 @@ def _parse(content: bytes) -> dict[str, Any]:
         raise ShapeError("The plan has another format_version, and only 1.x is known.")
     check_plan(document)
     return document
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(name)

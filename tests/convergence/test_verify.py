@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.shell import SOPS
+from tests.shell import CLUSTER, SOPS, SUBJECT
 
 KEY = "azurerm_key_vault_key.civic_argocd_sops_key"
 IDENTITY = "azurerm_user_assigned_identity.argocd"
@@ -335,3 +335,14 @@ def test_the_timeout_bounds_each_run_of_the_engine(plain_root, step):
     result = plain_root.verify("--engine", engine, "--timeout", "1s", status=1)
 
     assert result.codes == ["timeout"]
+
+
+def test_bootstrap_and_import_quote_no_line_when_init_fails(founding, plain_root):
+    (plain_root.folder / "terraform/main.tf").write_text('resource "terraform_data" "theirs" {}\n')
+    (plain_root.folder / "terraform/terraform.tfvars").write_text('pw = "canary\\hb"\n')
+    identity, issuer = founding.identity("argocd"), founding.cluster("civic-aks").issuer
+    founding.add_credential(identity, "aks-argocd", issuer, SUBJECT)
+
+    for result in (plain_root.bootstrap(*SOPS, status=1), plain_root.import_(*CLUSTER, status=1)):
+        assert (result.codes, "canary" in result.output) == (["init-failed"], False)
+        assert "terraform.tfvars:1" in result.json["problems"][0]["cause"]

@@ -51,6 +51,7 @@ def test_reading_keeps_code_and_text_apart():
 
 def test_a_syntax_error_has_a_line():
     assert parse(b"locals {\n  a = 1\n  b = = 2\n}\n", "main.tf")[1] == 3
+    assert parse_json(b'{"locals": {"a": NaN}}', "main.tf.json")[1] == 1
 
 
 def test_labels_and_file_names_are_valid_and_unique():

@@ -39,7 +39,8 @@ class Result:
 
     @property
     def warning_codes(self):
-        return [warning["code"] for warning in self.json["warnings"]]
+        """Without the one about the azurerm that the tests run, which every initialised folder gets."""
+        return [warning["code"] for warning in self.json["warnings"] if warning["code"] != "provider-retires"]
 
     @property
     def actions(self):
@@ -114,6 +115,17 @@ class Shell:
         plan = self.terraform("plan", "-input=false", engine=engine).output
         assert f"Plan: {imports} to import, 0 to add, 0 to change, 0 to destroy." in plan, without_noise(plan)
         assert "Warning:" not in plan, plan[plan.index("Warning:") :]
+
+    def apply(self):
+        self.terraform("init", "-input=false")
+        return self.terraform("apply", "-auto-approve")
+
+    def planned(self):
+        """The actions of the engine's own plan, by address, for all that it would change."""
+        self.terraform("init", "-input=false")
+        lines = map(json.loads, self.terraform("plan", "-json").stdout.splitlines())
+        changes = (line["change"] for line in lines if line["type"] == "planned_change")
+        return {c["resource"]["addr"]: c["action"] for c in changes if c["action"] not in ("import", "noop")}
 
     def az_login(self):
         """Returns this shell with the real Azure CLI signed in, and no other credential."""

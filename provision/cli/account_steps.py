@@ -31,7 +31,7 @@ def account_steps(estate: Estate, target: Target, handover: Handover) -> Iterato
             )
         elif file.purpose is Purpose.VALUES and not (consumer and consumer.from_manifests):
             yield _values_step(file, identity, handover)
-    if patches := [file for file in files if file.purpose in (Purpose.ACCOUNT_PATCH, Purpose.POD_PATCH)]:
+    if patches := [file for file in files if file.purpose not in (Purpose.MANIFEST, Purpose.VALUES)]:
         owner = consumer.preset.title if consumer else f"what {account.manager if account else 'git'} deploys"
         yield _patch_step(patches, owner)
     if consumer and consumer.preset is FLUX:
@@ -60,8 +60,12 @@ def _values_step(file: GitFile, identity: Identity, handover: Handover) -> NextS
 
 
 def _patch_step(patches: Sequence[GitFile], owner: str) -> NextStep:
-    listing = to_yaml({"patches": [{"path": file.path.name} for file in patches]})
-    paths = " and ".join(str(file.path) for file in patches)
+    def entry(file: GitFile) -> dict[str, object]:
+        target = {"target": {"group": KUSTOMIZATION_GROUP, "kind": "Kustomization"}}
+        return {"path": file.path.name, **(target if file.purpose is Purpose.DECRYPTION_PATCH else {})}
+
+    listing = to_yaml({"patches": list(map(entry, patches))})
+    paths = ", ".join(str(file.path) for file in patches)
     text = f"Put {paths} beside the kustomization.yaml for {owner}, and add this, or a sync may undo the wiring:"
     return NextStep("patches", text, tuple(listing.splitlines()))
 

@@ -29,7 +29,7 @@ def read_request(file: Path | None, flags: Mapping[str, Any]) -> tuple[Spec, Sha
     if flags["operators"]:
         check_operators(read, workloads)
     if flags["code_only"]:
-        for name in (name for name in ("recover", "defer_grants", "sops_config") if settings[name]):
+        for name in (name for name in ("recover", "defer_grants", "sops_config") if flags[name]):
             cause = "It needs writes to Azure, and --code-only makes none."
             read.reject(FLAGS.spell(name), cause, "Leave one of them out.")
     read.finish()

@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import click
 
+from provision.cli.bootstrap_guard import guard, with_declared_names, with_key_uses
 from provision.cli.code_only_run import run_code_only
 from provision.cli.connect import Connecting
 from provision.cli.next_steps import show_steps
@@ -19,22 +21,22 @@ from provision.cli.show_proofs import show_proofs
 from provision.cli.sops_config import edit_sops_config, plan_sops_edit, show_sops_edit, sops_steps
 from provision.doctor.claims import prove_targets
 from provision.gitops.sops import ConfigEdit
-from provision.handover.fit import match_imports
+from provision.handover.lock import locked
 from provision.handover.prepare import Handover, prepare
 from provision.model.estate import Estate
 from provision.model.problems import BadInput, Failure, Problem, some_of
 from provision.model.spec import Spec, Target
 from provision.reconcile.bootstrap import Bootstrap, Outcome, Reading
 from provision.reconcile.consumers import find_consumers
-from provision.reconcile.declared_names import take_declared_names
-from provision.reconcile.managed_by_code import conflicts_with_code, warnings_about_code
 from provision.reconcile.plan import Action, Change, Plan
-from provision.reconcile.select import select_targets, wiring_of
+from provision.reconcile.select import select_targets, waiting_to_move, wiring_of
 from provision.reconcile.site import Site
 from provision.reconcile.steps import WireAccount
-from provision.terraform.cluster import ClusterAccess
-from provision.terraform.describe import describe
-from provision.terraform.existing.sources import Sources
+from provision.reconcile.survey import Survey
+from provision.reconcile.vanished import vanished
+from provision.reconcile.written import Written
+
+_DRIFT = ("stale", "differs", "inline-policy")
 
 
 class BootstrapRun:
@@ -46,6 +48,8 @@ class BootstrapRun:
         self._prove = prove
         self._destination = shared.destination(report.activity)
         self._sops_edit: ConfigEdit | None = None
+        self._named_credentials = {workload.credential for workload in spec.workloads if workload.credential}
+        self._lock = partial(locked, self._destination.terraform, shared.timeout, report.activity)
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
 
     def run(self, connecting: Connecting) -> None:
@@ -56,14 +60,16 @@ class BootstrapRun:
         self._find_consumers(site)
         bootstrap, reading = self._read(site)
         if reading.plan.writes and not report.problems and not reading.plan.problems:
-            bootstrap, reading = self._heed_code(site, bootstrap, reading)
+            with self._lock():
+                bootstrap, reading = self._ask_folder(site, bootstrap, reading)
         report.epilogue = lambda: self._say_what_was_done(bootstrap.journal.done)
         self._show_first_plan(reading)
         if self._spec.code_only:
-            run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
+            with self._lock():
+                run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
         elif self._shared.dry_run:
             if not reading.plan.writes:
-                hand_over(report, self._prepare(reading.estate, reading.targets), self._destination, dry_run=True)
+                self._hand_over(site, reading.estate, reading.targets)
             report.screen.heading("Dry run: nothing was changed.")
         else:
             self._finish(site, bootstrap.journal.done, self._carry_out(bootstrap, reading))
@@ -75,13 +81,16 @@ class BootstrapRun:
             self._ask()
         else:
             # With nothing to write in Azure the files are known already, and may be nothing too.
-            files = self._prepare(reading.estate, reading.targets).files
-            if not ((files or (self._sops_edit and self._sops_edit.changed)) and self._ask()):
+            with self._lock():
+                handover = self._prepare(reading.estate, reading.targets)
+            if handover.refusals:
+                raise Failure(*handover.refusals, *handover.problems)
+            if not ((handover.files or (self._sops_edit and self._sops_edit.changed)) and self._ask()):
                 return bootstrap.conclude(reading)
         self._report.screen.line()
         try:
             with self._report.activity.working("Working"):
-                return bootstrap.run(reading, lambda later: later, self._approve_later_plan)
+                return bootstrap.run(reading, self._guard_later_plan, self._approve_later_plan)
         except BaseException:
             # Whatever ends the run, the writes that were refused before it are still to be explained.
             self._report.problems += bootstrap.journal.failed.values()
@@ -95,10 +104,11 @@ class BootstrapRun:
             return
         if done:
             self._destination.planner.forget_failures()
-        handover = self._prepare(estate, finished, done)
-        hand_over(report, handover, self._destination, dry_run=False)
+        handover = self._hand_over(site, estate, finished, done)
+        waiting = waiting_to_move(estate, finished)
+        finished = tuple(target for target in finished if target.workload.account not in waiting)
         edit = None
-        if self._spec.sops_config and any(target.key for target in finished):
+        if self._spec.sops_config and any(target.key for target in outcome.finished):
             edit = edit_sops_config(report, self._spec.sops_config, outcome, approved=self._sops_edit)
         if self._prove:
             with report.activity.working("Proving"):
@@ -120,7 +130,10 @@ class BootstrapRun:
     def _show_first_plan(self, reading: Reading) -> None:
         """Raises if anything stands in the way, once all of it is known."""
         report = self._report
-        if path := self._spec.sops_config:
+        if (path := self._spec.sops_config) and self._spec.code_only:
+            cause = "--code-only leaves it as it is, since the key's version may not be known yet."
+            report.warn([Problem("sops-config-not-edited", str(path), cause, "After the apply, run this without it.")])
+        elif path:
             try:
                 self._sops_edit = plan_sops_edit(path, reading.estate, reading.targets)
             except BadInput as bad:
@@ -140,7 +153,7 @@ class BootstrapRun:
             cause = f"It would change {some_of(pending, 10, '; ')}."
             self._report.problems.append(Problem("drift", "--check", cause, "Run it without --dry-run and --check."))
         # An apply or a sync of these would change the live objects.
-        if stale := [warning.subject for warning in self._report.warnings if warning.code == "stale"]:
+        if stale := [warning.subject for warning in self._report.warnings if warning.code in _DRIFT]:
             cause = f"Out of date: {some_of(stale, 10, '; ')}."
             self._report.problems.append(Problem("drift", "--check", cause, "Make the edits that the warnings show."))
 
@@ -149,23 +162,18 @@ class BootstrapRun:
         with self._report.activity.working("Reading Azure and the cluster"):
             return bootstrap, bootstrap.read()
 
-    def _heed_code(self, site: Site, bootstrap: Bootstrap, reading: Reading) -> tuple[Bootstrap, Reading]:
-        """Before the first write: what does the Terraform that is there already say about these objects?"""
-        destination, estate = self._destination, reading.estate
-        existing = describe(estate, select_targets(estate, reading.targets), ())
-        root = match_imports(existing, destination, ClusterAccess(estate.cluster, estate.api_server, estate.cloud)).root
-        if not (root.is_foreign or destination.planner.is_saved):
-            return bootstrap, reading
-        view, sources = destination.planner.plan({}), Sources(destination.terraform, root)
-        asked_for = {workload.credential for workload in self._spec.workloads if workload.credential}
-        workloads = tuple(take_declared_names(workload, site.cluster, view) for workload in self._spec.workloads)
-        if workloads != self._spec.workloads:
-            self._spec = replace(self._spec, workloads=workloads)
-            bootstrap, reading = self._read(site)
-        plan = reading.plan
-        problems = (*plan.problems, *conflicts_with_code(plan, reading.estate, view, sources, asked_for))
-        warnings = (*plan.warnings, *warnings_about_code(plan, view, sources))
-        return bootstrap, replace(reading, plan=replace(plan, problems=problems, warnings=warnings))
+    def _ask_folder(self, site: Site, bootstrap: Bootstrap, reading: Reading) -> tuple[Bootstrap, Reading]:
+        """Before the first write: what do the Terraform and the files that are there say about these objects?"""
+        for complete in (with_declared_names, with_key_uses):
+            if (spec := complete(self._spec, reading, self._destination)) != self._spec:
+                self._spec = spec
+                bootstrap, reading = self._read(site)
+        return bootstrap, guard(reading, self._destination, self._named_credentials)
+
+    def _guard_later_plan(self, reading: Reading) -> Reading:
+        self._destination.planner.forget()
+        with self._lock():
+            return guard(reading, self._destination, self._named_credentials)
 
     def _show(self, plan: Plan) -> None:
         with self._report.activity.paused():
@@ -198,15 +206,29 @@ class BootstrapRun:
         return True
 
     def _prepare(self, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()) -> Handover:
-        created = {change.subject for change in done if change.action is Action.CREATE}
+        waiting = waiting_to_move(estate, targets)
         return prepare(
             estate,
-            select_targets(estate, targets),
+            select_targets(estate, targets, waiting),
             self._destination,
-            wiring_of(estate, targets),
-            created,
+            {name: identity for name, identity in wiring_of(estate, targets).items() if name not in waiting},
+            was_created=Written(change.step for change in done if change.action is Action.CREATE).has,
+            was_written=Written(change.step for change in done).has,
             new_accounts=True,
         )
+
+    def _hand_over(
+        self, site: Site, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()
+    ) -> Handover:
+        with self._lock():
+            handover = self._prepare(estate, targets, done)
+            hand_over(self._report, handover, self._destination, dry_run=self._shared.dry_run)
+        listed = {vault.child("keys", name) for vault in estate.key_names for name in estate.keys_in(vault)}
+        unseen = {
+            key: at for key, at in handover.declared.items() if key.parent in estate.key_names and key not in listed
+        }
+        self._report.warn(vanished(Survey(site), unseen))
+        return handover
 
     def _say_what_was_done(self, done: Sequence[Change]) -> None:
         report = self._report

@@ -1,31 +1,20 @@
 """A bootstrap that writes code and nothing else."""
 
-from functools import partial
-
+from provision.cli.bootstrap_guard import prepare_projected
 from provision.cli.next_steps import NextStep, show_step, show_steps
 from provision.cli.report import Report
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_outcome import wiring_steps
 from provision.handover.destination import Destination
-from provision.handover.prepare import prepare
 from provision.model import commands
 from provision.model.objects import Principal
 from provision.reconcile.bootstrap import Reading
-from provision.reconcile.code_only import mark_new, project
-from provision.reconcile.select import select_targets, wiring_of
 from provision.reconcile.steps import AddPolicy, CreateKey
-from provision.terraform.describe import describe
 
 
 def run_code_only(report: Report, reading: Reading, destination: Destination, *, dry_run: bool) -> None:
     estate, targets, steps = reading.estate, reading.targets, list(reading.plan.writes)
-    projected = project(estate, steps)
-    live = describe(estate, select_targets(estate, targets), ())
-    wiring = wiring_of(estate, targets)
-    amend = partial(mark_new, live=live, projected=projected, planned=steps)
-    handover = prepare(
-        projected, select_targets(projected, targets), destination, wiring, new_accounts=True, amend=amend
-    )
+    handover = prepare_projected(reading, destination)
     hand_over(report, handover, destination, dry_run=dry_run)
     report.screen.heading("Code only: nothing was changed in Azure or the cluster.")
     if dry_run:

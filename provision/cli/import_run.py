@@ -11,6 +11,7 @@ from provision.cli.settings import Shared
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_workloads import show_workloads
 from provision.cli.terminal import count
+from provision.handover.lock import locked
 from provision.handover.prepare import prepare
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
@@ -19,6 +20,7 @@ from provision.model.problems import BadInput, Failure, Problem
 from provision.model.spec import ME
 from provision.reconcile.discovery import Inventory, Search, read_estate, take_inventory
 from provision.reconcile.discovery.operators import check_operator
+from provision.reconcile.dormant import dormant_roles
 from provision.reconcile.explain import account_reader_commands
 from provision.reconcile.site import Site
 from provision.reconcile.survey import Survey
@@ -56,15 +58,18 @@ def run_import(
         # Named outright, the node group is searched like any other.
         site = replace(site, cluster=replace(site.cluster, node_group=""))
     with report.activity.working("Reading Azure and the cluster"):
-        estate = read_estate(Survey(site), search)
+        survey = Survey(site)
+        estate = read_estate(survey, search)
         inventory = take_inventory(estate, search)
-        handover = prepare(estate, inventory.selection, destination, _wiring(estate, inventory, shared.no_cluster))
-
     show_workloads(report, estate, inventory)
-    handover = replace(handover, left_out=handover.left_out + inventory.left_out)
-    hand_over(report, handover, destination, dry_run=shared.dry_run)
+    with locked(destination.terraform, shared.timeout, report.activity):
+        handover = prepare(estate, inventory.selection, destination, _wiring(estate, inventory, shared.no_cluster))
+        handover = replace(handover, left_out=handover.left_out + inventory.left_out)
+        hand_over(report, handover, destination, dry_run=shared.dry_run)
     report.problems += inventory.problems
-    report.warn([*inventory.warnings, *vanished(estate, search, handover.declared)])
+    seen = {*estate.identities, *filter(estate.vault, estate.vaults), *filter(estate.key, estate.keys)}
+    unseen = {parent: address for parent, address in handover.declared.items() if parent not in seen}
+    report.warn([*inventory.warnings, *dormant_roles(estate, handover.selection), *vanished(survey, unseen)])
     for finding in filter(None, (check_operator(estate, handover.selection, operator) for operator in principals)):
         if finding.code == "cannot-plan":
             report.problems.append(finding)

@@ -70,7 +70,7 @@ class Shared(Where):
 
         out = self.out.expanduser() if self.out else default_folder()
         gitops = self.gitops_out.expanduser() if self.gitops_out else out / "gitops"
-        planner = Planner(out, self.engine, self.passed_on, self.plan_file, progress)
+        planner = Planner(out, self.engine, self.passed_on, self.plan_file, progress, self.timeout)
         return Destination(
             out,
             gitops,

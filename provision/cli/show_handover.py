@@ -12,12 +12,16 @@ from provision.handover.files import create_files, remove_partial_files
 from provision.handover.prepare import Handover
 from provision.model.commands import command
 from provision.model.estate import Estate
+from provision.model.problems import Failure
 from provision.terraform.engine import sign_in_advice, wanted_engine
 
 _MOST_FILES = 20
 
 
 def hand_over(report: Report, handover: Handover, destination: Destination, *, dry_run: bool) -> None:
+    """Raises Failure, and writes nothing, where the root would lose a key or could not be asked."""
+    if handover.refusals:
+        raise Failure(*handover.refusals, *handover.problems)
     written: list[Path] = list(handover.files) if dry_run else []
     report.document |= {
         "out": destination.terraform,

@@ -4,12 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from provision.gitops.git_file import GitFile, Purpose
-from provision.model.ids import AccountName
+from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import USE_LABEL, Account, Identity, account_annotations, account_manifest
 
 
 def path_for(folder: Path, name: AccountName, suffix: str = "") -> Path:
     return folder / name.namespace / f"{name.name}{suffix}.yaml"
+
+
+def folder_of_cluster(folder: Path, cluster: ResourceId) -> Path:
+    """For a cluster that cannot share another's files. The underscore is in no namespace's name."""
+    return folder / f"{cluster.group}_{cluster.name}".lower()
 
 
 def account_file(

@@ -11,8 +11,11 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from provision.model.ids import ResourceId
+
 # Kubernetes and Helm read YAML 1.1, where these words are not text.
 _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][a-z0-9./-]*", re.IGNORECASE)
+_CLUSTER_MARK = "# Cluster: "
 
 
 class Purpose(Enum):
@@ -32,7 +35,18 @@ class GitFile:
 
     @property
     def text(self) -> str:
-        return f"# Written by provision. {self.advice}\n{to_yaml(self.document)}"
+        return to_yaml(self.document)
+
+    def text_for(self, cluster: ResourceId) -> str:
+        return f"# Written by provision. {self.advice}\n{_CLUSTER_MARK}{cluster}\n{self.text}"
+
+    def on_disk(self) -> str:
+        """Enough to look for a GUID in, also where it was saved as UTF-16."""
+        return self.path.read_bytes().decode(errors="replace").replace("\0", "")
+
+    def is_for_another(self, cluster: ResourceId) -> bool:
+        mark = re.search(rf"{_CLUSTER_MARK}(\S+)", self.on_disk())
+        return mark is not None and ResourceId.stored(mark[1]) != cluster
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:

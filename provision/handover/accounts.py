@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from provision.gitops.account_file import account_file, path_for
+from provision.gitops.account_file import account_file, folder_of_cluster, path_for
 from provision.gitops.consumer_files import consumer_files
 from provision.gitops.git_file import GitFile
 from provision.handover.destination import Destination
@@ -14,6 +14,7 @@ from provision.model.objects import Account, Identity
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
 from provision.terraform.bind import Binding
+from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
 from provision.terraform.resource import ACCOUNT, KINDS, NAMESPACE, Resource
 from provision.terraform.root import RootModule
@@ -31,17 +32,17 @@ def with_owners(
     resources: Iterable[Resource], accounts: Iterable[Account], estate: Estate, destination: Destination
 ) -> list[Resource]:
     """Marks the accounts that are not Terraform's, whatever the root holds."""
-    marks = {}
-    for account in accounts:
+    by_name = {str(account.name): account for account in accounts}
+
+    def marked(resource: Resource) -> Resource:
+        account = by_name[resource.name]
         unread = account.name not in estate.accounts
-        if reason := "the cluster was not read" if unread else _why_not_terraform(account, destination):
-            marks[str(account.name)] = LeftOut(KINDS[ACCOUNT], str(account.name), reason), unread
-    return [
-        replace(resource, obstacle=marks[resource.name][0], unread=marks[resource.name][1])
-        if resource.type == ACCOUNT and resource.name in marks
-        else resource
-        for resource in resources
-    ]
+        owner, reason = (Owner.UNKNOWN, "the cluster was not read") if unread else _other_owner(account, destination)
+        if not reason:
+            return resource
+        return replace(resource, obstacle=LeftOut(resource.kind, resource.name, reason), unread=unread, kept_by=owner)
+
+    return [marked(resource) if resource.type == ACCOUNT else resource for resource in resources]
 
 
 def without_provider(
@@ -52,7 +53,9 @@ def without_provider(
     chose_git = not root.is_new and destination.gitops.exists() and not root.of_type("provider", "kubernetes")
     if destination.account_owner or not (providers.kubernetes is None if root.is_foreign else chose_git):
         return {}
-    reason = "this root has no kubernetes provider for the cluster (--account-owner terraform adds one)"
+    reason = (
+        "this root has no kubernetes provider that is shown to lead to the cluster (--account-owner terraform adds one)"
+    )
     return {r: LeftOut(r.kind, r.name, reason) for r in resources if r.type in (ACCOUNT, NAMESPACE)}
 
 
@@ -72,32 +75,57 @@ def keep_in_git(
     destination: Destination,
     *,
     new_accounts: bool,
+    is_shared: bool,
 ) -> InGit:
-    """Without a preset, only for those that are left out. One that is withheld is still meant for Terraform."""
+    """Without a preset, only for those that are left out. One that is withheld is still meant for Terraform.
+
+    `is_shared` says that the root serves another cluster too.
+    """
     left_out = {entry.name for entry in binding.left_out if entry.kind == KINDS[ACCOUNT]}
-    placed = _accounts_in(binding)
-    in_git, folder = InGit(), destination.gitops
-    for name, identity in wiring.items():
+    placed, cluster = _accounts_in(binding), estate.cluster.id
+    in_git = InGit()
+
+    def files_in(folder: Path, name: AccountName, identity: Identity) -> list[GitFile]:
         account = estate.account(name)
         if consumer := destination.consumers.get(name):
-            in_git.files[name] = consumer_files(folder, consumer, account, identity, in_terraform=str(name) in placed)
-        elif str(name) in left_out:
-            in_git.files[name] = [account_file(folder, name, account, identity, new=new_accounts)]
-        for file in in_git.files.get(name, ()):
+            return consumer_files(folder, consumer, account, identity, in_terraform=str(name) in placed)
+        return [account_file(folder, name, account, identity, new=new_accounts)] if str(name) in left_out else []
+
+    for name, identity in wiring.items():
+        files = files_in(destination.gitops, name, identity)
+        own = files_in(folder_of_cluster(destination.gitops, cluster), name, identity)
+        theirs = [
+            f.path for f in files if _names_another_identity(f, identity) and (is_shared or f.is_for_another(cluster))
+        ]
+        if any(file.path.exists() for file in own):
+            files = own
+        elif theirs:
+            cause = (
+                f"It names another identity and may be another cluster's, so {cluster.name} gets {own[0].path.parent}."
+            )
+            next_step = f"Leave it to its cluster. If {cluster.name} reads it, point that at the new files instead."
+            in_git.warnings.append(Problem("file-of-another-cluster", str(theirs[0]), cause, next_step))
+            files = own
+        if files:
+            in_git.files[name] = files
+        for file in files:
             if not file.path.exists():
-                in_git.new_files[file.path] = file.text
+                in_git.new_files[file.path] = file.text_for(cluster)
             else:
                 in_git.warnings += _outdated(file, identity)
     return in_git
 
 
+def _names_another_identity(file: GitFile, identity: Identity) -> bool:
+    return file.path.exists() and identity.client_id in file.text and identity.client_id not in file.on_disk()
+
+
 def _outdated(file: GitFile, identity: Identity) -> Iterator[Problem]:
     """The file is the user's to rearrange, so only what would undo the wiring is looked for."""
-    written = file.path.read_bytes().decode(errors="replace").replace("\0", "")
-    if identity.client_id in file.text and identity.client_id not in written:
+    if _names_another_identity(file, identity):
         cause = f"It does not name the client ID of identity {identity.id.name}."
         yield Problem("stale", str(file.path), cause, f"Set the annotation to {identity.client_id}.")
-    if "create: false" in file.text and "create: true" in written:
+    if "create: false" in file.text and "create: true" in file.on_disk():
         cause = "It has the chart create the account, and Helm refuses one that it does not own."
         yield Problem("stale", str(file.path), cause, "Set serviceAccount.create to false.")
 
@@ -106,13 +134,14 @@ def _accounts_in(binding: Binding) -> set[str]:
     return {placement.resource.name for placement in binding.placements if placement.resource.type == ACCOUNT}
 
 
-def _why_not_terraform(account: Account, destination: Destination) -> str | None:
+def _other_owner(account: Account, destination: Destination) -> tuple[Owner | None, str]:
+    """With the reason, which is empty for an account that Terraform may take."""
     if destination.account_owner:
-        return "--account-owner is gitops" if destination.account_owner == "gitops" else None
+        return (Owner.GIT, "--account-owner is gitops") if destination.account_owner == "gitops" else (None, "")
     if account.manager:
-        return f"{account.manager} owns it"
+        return Owner.CHART, f"{account.manager} owns it"
     if consumer := destination.consumers.get(account.name):
-        return f"it goes with {consumer.preset.title}, in git"
+        return Owner.GIT, f"it goes with {consumer.preset.title}, in git"
     if path_for(destination.gitops, account.name).exists():
-        return "it has a manifest in git"
-    return None
+        return Owner.GIT, "it has a manifest in git"
+    return None, ""

@@ -1,6 +1,6 @@
 """Decides every file that a set of live objects needs. It reads the folders and writes nothing."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,30 +8,33 @@ from provision.gitops.git_file import GitFile
 from provision.handover.accounts import keep_in_git, second_owners, with_owners, without_provider
 from provision.handover.destination import Destination
 from provision.handover.exclusions import apply_exclusions
-from provision.handover.fit import fit
-from provision.model.commands import command
+from provision.handover.ownership import Ownership, find_owners, prove_provider
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Account, Identity
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut, Selection, matches
-from provision.terraform.bind import Placement, bind
+from provision.terraform.bind import Binding, Placement, bind
 from provision.terraform.claims import Claims
 from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
+from provision.terraform.dialects import retiring_provider
 from provision.terraform.existing.findings import purge_warnings
+from provision.terraform.losses import orphans
+from provision.terraform.match_claims import reimport
+from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
-from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, Resource
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, VAULT, Resource
 from provision.terraform.root import RootModule
 
 
 @dataclass(frozen=True)
 class Handover:
     root: RootModule
+    resources: Sequence[Resource]
+    ownership: Ownership
     # Without what the user excluded, and without the keys that are not in Terraform.
     selection: Selection
-    # The identities, vaults and keys that the root had before, with their addresses.
-    declared: Mapping[ResourceId, str]
     files: dict[Path, str]
     placements: list[Placement]
     # Each account that is kept in git, and its files there, new or not.
@@ -39,10 +42,17 @@ class Handover:
     left_out: list[LeftOut]
     problems: list[Problem]
     warnings: list[Problem]
+    # Why nothing may be written: a key or a vault would be lost, or the root could not be asked.
+    refusals: list[Problem]
 
     @property
     def has_accounts(self) -> bool:
         return any(placement.resource.type == ACCOUNT for placement in self.placements)
+
+    @property
+    def declared(self) -> dict[ResourceId, str]:
+        """The identities, vaults and keys that the root had before, with their addresses."""
+        return {parent: offer.address for parent, offer in self.ownership.claims.offers.items() if offer.values is None}
 
 
 def prepare(
@@ -50,13 +60,14 @@ def prepare(
     selection: Selection,
     destination: Destination,
     wiring: Mapping[AccountName, Identity],
-    created: Collection[str] = (),
     *,
+    was_created: Callable[[Resource], bool] = lambda _: False,
+    was_written: Callable[[Resource], bool] = lambda _: False,
     new_accounts: bool = False,
     amend: Callable[[list[Resource]], list[Resource]] = list,
 ) -> Handover:
-    """`wiring` names the accounts that get a file in git where Terraform does not own them, and `created` the
-    subjects of what this run has made. With `new_accounts`, an account that was not read is yet to be made."""
+    """`wiring` names the accounts that get a file in git where Terraform does not own them. The two predicates say
+    what this run has done. With `new_accounts`, an account that was not read is yet to be made."""
     # An account that was not read is described all the same, to learn whether the root has it already.
     unread = {name: Account(name) for name in wiring if name not in estate.accounts}
     selection = replace(selection, accounts=selection.accounts | unread)
@@ -66,54 +77,79 @@ def prepare(
     referenced = _vaults_named(selection, destination.reference)
     # Its data source is what tells later runs that it is somebody else's.
     selection.vaults.update((vault.id, vault) for vault in filter(None, map(estate.vault, referenced)))
-
     access = ClusterAccess(estate.cluster, estate.api_server, estate.cloud, destination.kube_context)
     accounts = selection.accounts.values()
     resources = amend(with_owners(describe(estate, selection, referenced), accounts, estate, destination))
-    root, claims = fit(resources, destination, access)
+
+    ownership = find_owners(resources, destination, access)
+    root, claims = ownership.root, ownership.claims
     dialect = destination.dialect(root)
     providers = Providers(root, dialect, access)
+    prove_provider(providers, resources, ownership, destination)
     claims.obstacles = without_provider(resources, root, providers, destination) | claims.obstacles
-    warnings += _import_what_was_just_made(claims, root, created)
+    warnings += _import_what_was_just_made(claims, root, filter(was_created, resources))
+    _fail_on_what_would_be_undone(claims, filter(was_written, resources))
     binding = bind(resources, root, dialect, providers, claims)
     if any(placement.resource.type == KEY and placement.new for placement in binding.placements):
         warnings += purge_warnings(root)
+    if any(placement.resource.type in (VAULT, POLICY) for placement in binding.placements):
+        warnings += filter(None, [retiring_provider(dialect, f"folder {destination.terraform}")])
 
-    in_git = keep_in_git(wiring, binding, estate, destination, new_accounts=new_accounts)
+    is_shared = providers.cluster.has_others
+    in_git = keep_in_git(wiring, binding, estate, destination, new_accounts=new_accounts, is_shared=is_shared)
     files = {destination.terraform / name: text for name, text in binding.files.items()} | in_git.new_files
     warnings += [*binding.warnings, *second_owners(accounts, binding), *in_git.warnings]
+    refusals, cautions = _refusals(ownership, resources, binding, writes=bool(files))
     placed = {placement.resource.id for placement in binding.placements}
     selection.keys = {key_id: key for key_id, key in selection.keys.items() if key_id in placed}
-    declared = {parent: offer.address for parent, offer in claims.offers.items() if offer.values is None}
-    left_out = excluded + binding.left_out
     return Handover(
-        root, selection, declared, files, binding.placements, in_git.files, left_out, binding.problems, warnings
+        root=root,
+        resources=resources,
+        ownership=ownership,
+        selection=selection,
+        files=files,
+        placements=binding.placements,
+        in_git=in_git.files,
+        left_out=excluded + binding.left_out,
+        problems=binding.problems,
+        warnings=warnings + cautions,
+        refusals=refusals,
     )
 
 
-def _import_what_was_just_made(claims: Claims, root: RootModule, created: Collection[str]) -> list[Problem]:
-    """Read as code, a block without an import counts as applied, which is wrong for one older than its object."""
-    remade = [r for r, claim in claims.declared.items() if _is_among(r, created) and claim.address not in root.imports]
+def _refusals(
+    ownership: Ownership, resources: Sequence[Resource], binding: Binding, *, writes: bool
+) -> tuple[list[Problem], list[Problem]]:
+    """Returns what forbids any write, and warnings."""
+    refusals, warnings = list(ownership.claims.losses.values()), list[Problem]()
+    (refusals if writes else warnings).extend(ownership.unasked)
+    if ownership.view is None:
+        written = {placement.address for placement in binding.placements}
+        for orphan in orphans(ownership.claims, ownership.root, resources, written):
+            (refusals if orphan.code == "would-destroy" else warnings).append(orphan)
+    return refusals, warnings
+
+
+def _import_what_was_just_made(claims: Claims, root: RootModule, created: Iterable[Resource]) -> list[Problem]:
+    """Where there is no state to ask, a block without an import counts as applied. That is wrong for one which is
+    older than its object."""
     warnings = []
-    for resource in () if root.is_foreign else remade:
-        claims.declared[resource] = replace(claims.declared[resource], needs_import=True)
-        if resource.type in (POLICY, ASSIGNMENT):
-            warnings.append(_under_old_id(resource, claims.declared[resource].address))
+    for resource in created if claims.state is None and not root.is_foreign else ():
+        if claims.owner_of(resource) is Owner.DECLARATION:
+            claim = claims.declared[resource] = replace(claims.declared[resource], needs_import=True)
+            # A grant's ID holds a principal or a GUID, so one that is made again is not the one in the state.
+            if resource.type in (POLICY, ASSIGNMENT):
+                cause = f"It was declared before it was made, so a state may hold {claim.address} under an old ID."
+                next_step = "If one does, run in the Terraform folder:"
+                warnings.append(Problem("stale", resource.subject, cause, next_step, reimport(resource, claim.address)))
     return warnings
 
 
-def _is_among(resource: Resource, subjects: Collection[str]) -> bool:
-    return (f"key {resource.id.name}" if resource.type == KEY and resource.id else resource.subject) in subjects
-
-
-def _under_old_id(resource: Resource, address: str) -> Problem:
-    """A grant's ID holds a principal or a GUID, so one that is made again is not the one in the state."""
-    cause = f"It was declared before it was made, so the state may hold {address} under an old ID."
-    lines = (
-        command("terraform", "state", "rm", address),
-        command("terraform", "import", address, resource.import_id),
-    )
-    return Problem("stale", resource.subject, cause, "If it does, run in the Terraform folder:", lines)
+def _fail_on_what_would_be_undone(claims: Claims, written: Iterable[Resource]) -> None:
+    """A run has not succeeded if the next apply takes its grant or its annotations away again."""
+    for resource in written:
+        if resource.type in (POLICY, ACCOUNT):
+            claims.problems += claims.drift.pop(resource, ())
 
 
 def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:

@@ -57,6 +57,8 @@ class Spec:
     check: bool = False
     account_owner: str | None = None
     sops_config: Path | None = None
+    # The keys that Azure does not show and that have existed, each with what names it.
+    key_uses: Mapping[ResourceId, str] = field(default_factory=dict)
 
     @property
     def needs_rights(self) -> bool:

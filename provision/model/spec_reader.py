@@ -21,6 +21,8 @@ MAX_TAG_VALUE = 256
 # Stands in for an account that was refused, so that reading can go on.
 NO_ACCOUNT = AccountName("", "")
 
+# How Python holds bytes of the command line that are not UTF-8.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _SHORT_KINDS = {
     "po": "pod",
     "deploy": "deployment",
@@ -170,7 +172,7 @@ class SpecReader:
         for index, text in enumerate(texts):
             role, _, scope_text = text.rpartition("@")
             scope = _parse_id(scope_text.strip())
-            if role.strip() and scope:
+            if role.strip() and scope and not _SURROGATE.search(text):
                 is_definition_id = "/roledefinitions/" in role.lower()
                 requests.append(RoleRequest((role.rsplit("/", 1)[-1] if is_definition_id else role).strip(), scope))
             else:
@@ -202,6 +204,8 @@ class SpecReader:
             with self.at(self._place[name]):
                 if not equals:
                     self.reject(subject, "It has no value.", "Write it as NAME=VALUE.")
+                elif _SURROGATE.search(name + value):
+                    self.reject(subject, "It is not valid UTF-8.", "Type it again, or convert its source to UTF-8.")
                 elif name.lower() == OPERATOR_TAG:
                     self.reject(subject, "This tag records who created a vault.", "Choose another name.")
                 elif name.lower() in tags:

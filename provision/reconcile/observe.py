@@ -5,10 +5,12 @@ from functools import partial
 
 from provision.azure.connection import listed
 from provision.model.estate import ClusterRight
-from provision.model.ids import AccountName, ResourceId, is_guid
+from provision.model.ids import VAULT, AccountName, ResourceId, is_guid
 from provision.model.objects import Absent, Account, Identity, Key, Unreadable, Vault
 from provision.model.parallel import each, together
 from provision.model.spec import Spec, Target
+from provision.reconcile.discovery.links import Search
+from provision.reconcile.discovery.read import read_grants
 from provision.reconcile.resolve import visible_identities
 from provision.reconcile.steps import Need
 from provision.reconcile.survey import Survey
@@ -41,6 +43,8 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
         partial(_observe_wiring, survey, target),
         lambda: scopes.extend(_observe_vault(survey, target)),
         *(partial(survey.assignments, grant.scope) for grant in target.roles),
+        # Its permission model says whether the role has any effect.
+        *(partial(survey.vault, grant.scope.top) for grant in target.roles if grant.scope.top.is_a(VAULT)),
     )
     identity = survey.identity(target.identity)
     principals = {survey.site.caller.principal.object_id, *filter(is_guid, spec.operators)}
@@ -52,6 +56,16 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
         if assignment.principal_id in principals
     }
     each(lambda guid: survey.role(roles[guid], guid), roles)
+    if isinstance(identity, Identity) and target.workload.identity is None:
+        _observe_what_joining_would_give(survey, target, identity)
+
+
+def _observe_what_joining_would_give(survey: Survey, target: Target, identity: Identity) -> None:
+    """All the grants of an identity that nobody named, and that so far only other clusters use."""
+    issuer, credentials = survey.site.cluster.issuer, listed(survey.credentials(identity.id))
+    if credentials and not any(credential.trusts(issuer, target.workload.account) for credential in credentials):
+        subscriptions = {scope.group_id.parent for scope in (identity.id, target.vault) if scope}
+        read_grants(survey, Search(tuple(sorted(subscriptions))), [identity])
 
 
 def observe_account(survey: Survey, name: AccountName) -> Account | Absent | Unreadable | None:

@@ -1,6 +1,6 @@
 """Which live objects of a bootstrap go to Terraform: the chain of each workload, and nobody else's grants."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from provision.model import access
 from provision.model.estate import Estate
@@ -10,26 +10,35 @@ from provision.model.selection import Selection, VaultPolicy
 from provision.model.spec import Target
 
 
-def select_targets(estate: Estate, targets: Iterable[Target]) -> Selection:
+def select_targets(estate: Estate, targets: Iterable[Target], waiting: Collection[AccountName] = ()) -> Selection:
+    """The accounts in `waiting` are still to be moved, and stay out until they are."""
     selection = Selection()
     for target in targets:
+        if (account := estate.account(target.workload.account)) and account.name not in waiting:
+            selection.accounts[account.name] = account
+        vault = estate.vault(target.vault) if target.vault else None
+        if vault:
+            selection.vaults[vault.id] = vault
+            if key := target.key and estate.key(target.key):
+                selection.keys[key.id] = key
         identity = estate.identity(target.identity)
         if identity is None:
             continue
         selection.identities[identity.id] = identity
         if credential := estate.credential_for(identity.id, target.workload.account):
             selection.credentials[credential.id] = credential
-        if account := estate.account(target.workload.account):
-            selection.accounts[account.name] = account
         selection.assignments.update((found.id, found) for found in _assignments(estate, target, identity))
-        if vault := target.vault and estate.vault(target.vault):
-            selection.vaults[vault.id] = vault
-            if key := target.key and estate.key(target.key):
-                selection.keys[key.id] = key
+        if vault and not vault.rbac:
             # Terraform can address only the first of a principal's entries.
-            for policy in () if vault.rbac else vault.policies_of(identity.principal_id)[:1]:
+            for policy in vault.policies_of(identity.principal_id)[:1]:
                 selection.policies.add(VaultPolicy(vault.id, identity.id, policy))
     return selection
+
+
+def waiting_to_move(estate: Estate, targets: Iterable[Target]) -> set[AccountName]:
+    """The accounts that name another identity than their workload's."""
+    pairs = ((estate.account(name), identity) for name, identity in wiring_of(estate, targets).items())
+    return {a.name for a, identity in pairs if a and a.client_id and a.client_id.lower() != identity.client_id.lower()}
 
 
 def wiring_of(estate: Estate, targets: Iterable[Target]) -> dict[AccountName, Identity]:

@@ -12,13 +12,25 @@ from provision.terraform.claims import Claims, Offer
 from provision.terraform.dialects import Dialect
 from provision.terraform.hcl import Attribute, Block, Commented, Expression, Item, Template, import_block, render_file
 from provision.terraform.labels import Names, slug
+from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
 from provision.terraform.resource import CREDENTIAL, KEY, Issuer, Reference, Resource
 from provision.terraform.root import MARK, RootModule
+from provision.terraform.state import State
 from provision.terraform.unwritable import lost_in_upgrade, unwritten
 
 _HEADER = f"{MARK} The file is yours now: later runs only add new ones."
 _IMPORTS_HEADER = f"{MARK} Delete this file once it has been applied."
+_IGNORE_FILE = ".gitignore"
+_IGNORED = f"""\
+# {MARK} A state or a saved plan can hold secrets. Do commit .terraform.lock.hcl.
+.terraform/
+*.tfstate
+*.tfstate.*
+*.tfplan
+tfplan
+crash.log
+"""
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,8 @@ class Binding:
 def bind(
     resources: Sequence[Resource], root: RootModule, dialect: Dialect, providers: Providers, claims: Claims
 ) -> Binding:
-    binding = Binding(problems=list(claims.problems), warnings=[*providers.cluster.stale(), *claims.warnings])
+    drift = (warning for warnings in claims.drift.values() for warning in warnings)
+    binding = Binding(problems=list(claims.problems), warnings=[*providers.cluster.stale(), *drift, *claims.warnings])
     addresses = _address_new(resources, root, dialect, claims, binding)
     offers = claims.offers | {resource.id: Offer(address) for resource, address in addresses.items() if resource.id}
     by_import_id = {resource.import_id: address for resource, address in addresses.items()}
@@ -56,12 +69,14 @@ def bind(
         after = [Expression(by_import_id[other]) for other in resource.made_after if other in by_import_id]
         blocks[resource] = _block(resource, address, dialect, providers, offers, after)
         binding.warnings += unwritten(resource, dialect)
-    for name, content in providers.new_files(list(addresses), file_names).items():
-        binding.files[name] = render_file(_HEADER, content)
+    settings = {
+        name: render_file(_HEADER, body) for name, body in providers.new_files([*addresses], file_names).items()
+    }
 
     imports = [import_block(p.address, p.resource.import_id) for p in binding.placements if p.new]
     for resource in (resource for group in groups.values() for resource in group):
-        if resource.exists and not resource.referenced and addresses[resource] not in root.imports:
+        is_imported = addresses[resource] in root.imports or claims.is_in_state(addresses[resource])
+        if resource.exists and not (resource.referenced or is_imported):
             imports.append(import_block(addresses[resource], _import_id(resource, root, offers)))
     imports_file = {file_names.file("imports"): render_file(_IMPORTS_HEADER, imports)} if imports else {}
     resource_files = {}
@@ -72,7 +87,12 @@ def bind(
         binding.placements += [Placement(resource, addresses[resource], name, new=True) for resource in groups[stem]]
     # Whichever half a killed run leaves, the next must see what is missing. Read as code, a resource without an
     # import counts as applied; and a plan cannot be made while an import lacks its resource.
-    binding.files |= resource_files | imports_file if root.is_foreign else imports_file | resource_files
+    binding.files = settings | (resource_files | imports_file if root.is_foreign else imports_file | resource_files)
+    if any(map(claims.is_in_state, addresses.values())):
+        # With a provider and without the vaults' files, a plan would destroy what the state holds.
+        binding.files = imports_file | resource_files | settings
+    if root.is_new and binding.files and _IGNORE_FILE not in root.names_in_use:
+        binding.files = {_IGNORE_FILE: _IGNORED} | binding.files
     return binding
 
 
@@ -80,7 +100,9 @@ def _address_new(
     resources: Sequence[Resource], root: RootModule, dialect: Dialect, claims: Claims, binding: Binding
 ) -> dict[Resource, str]:
     """Files in `binding` what is declared already or may not be written, and gives the rest their addresses."""
-    labels = Names([*root.declarations, *root.imports, *root.removed])
+    labels = Names(
+        [*root.declarations, *root.imports, *root.removed, *root.moved, *(claims.state or State()).instances]
+    )
     addresses: dict[Resource, str] = {}
     # The vaults whose keys are not this root's to declare. One that the root looks up stays so without the flag.
     others_vaults = {vault for vault, offer in claims.offers.items() if offer.address.startswith("data.")}
@@ -94,7 +116,9 @@ def _address_new(
     for resource in resources:
         claim = claims.declared.get(resource)
         obstacle = resource.obstacle or claims.obstacles.get(resource) or lost_in_upgrade(resource, dialect)
-        if claim and isinstance(obstacle, LeftOut):
+        if claims.owner_of(resource) is Owner.STATE and not claim and resource.kept_by:
+            obstacle = None  # without its block again, the next apply would delete the account
+        elif claim and isinstance(obstacle, LeftOut):
             obstacle = None  # the code has taken it on, whatever we would have done
         elif (
             not claim
@@ -116,6 +140,9 @@ def _address_new(
 
         if claim and not (claim.needs_import and obstacle):
             binding.placements.append(Placement(resource, claim.address, claim.file, new=claim.needs_import))
+            if resource.plan_failure and isinstance(resource.obstacle, Problem):
+                cause = f"Terraform has it as {claim.address}, and your next plan will fail: {resource.plan_failure}"
+                binding.warnings.append(replace(resource.obstacle, code="may-not-plan", cause=cause))
         elif isinstance(obstacle, LeftOut):
             binding.left_out.append(obstacle)
         elif obstacle:

@@ -53,18 +53,28 @@ class ClusterLocals:
             self._issuer = Expression(f"local.{name}") if name else self._add("issuer", url)
         return self._issuer
 
-    def is_served_by(self, provider: Block) -> bool:
-        """A default provider is taken to be for this cluster unless it plainly names another."""
-        used = [provider.get("host"), provider.get("config_context")]
-        for prefix in self._clusters:
-            if any(Expression(f"local.{prefix}_{what}") in used for what in ("host", "context")):
-                return prefix == self.prefix
+    def is_served_by(self, provider: Block) -> bool | None:
+        """None where the code does not tell. A context's name does not: any kubeconfig can give it to any cluster."""
         server = self._access.api_server
-        ours = {self._access.cluster.id.name, self._access.kube_context, server and server.host}
-        literals = {value.rstrip("/") for value in used if isinstance(value, str)}
-        return bool(literals & ours) or not (
-            provider.get("alias") or any(text.startswith("https:") for text in literals)
-        )
+        for prefix in self._clusters:
+            if provider.get("host") == Expression(f"local.{prefix}_host"):
+                return prefix == self.prefix
+            if provider.get("config_context") == Expression(f"local.{prefix}_context") and not provider.get("host"):
+                return prefix == self.prefix and (self.is_named_by(provider) or None)
+        return True if server and str(provider.get("host")).rstrip("/") == server.host else None
+
+    def is_named_by(self, provider: Block) -> bool:
+        """Whether its context has a name that this cluster goes by."""
+        cluster, context = self._access.cluster.id, provider.get("config_context")
+        if isinstance(context, Expression) and (local := self._root.locals.get(context.text.removeprefix("local."))):
+            context = local[1].value
+        names = (cluster.name, f"{cluster.group}-{cluster.name}", self._access.kube_context)
+        return isinstance(context, str) and context in names and not provider.get("host")
+
+    @property
+    def has_others(self) -> bool:
+        """Whether the root knows of any other cluster."""
+        return bool(self._clusters.keys() - {self.prefix})
 
     def sign_in(self) -> list[Item]:
         """The body of a kubernetes provider block."""

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from provision.model.problems import Problem
 from provision.terraform.hcl import Attribute, Block, Item
 from provision.terraform.resource import ASSIGNMENT, CREDENTIAL, IDENTITY, KEY, VAULT, Resource
 from provision.terraform.root import RootModule
 
 OLDEST = Version("3.62")
 UNKNOWN_FROM = Version("6.0")
+# Earlier versions use a Key Vault API that Azure retires on 27 February 2027.
+CURRENT_VAULT_API_FROM = Version("4.81")
 KUBERNETES_CONSTRAINT = ">= 2.38, < 4.0"
 
 
@@ -123,3 +126,14 @@ def _as_specifier(clause: str) -> str:
     if clause.startswith("~>"):
         return f"~={clause[2:]}" if "." in clause else f"~={clause[2:]}.0"
     return clause if clause.startswith(("<", ">", "!")) else f"=={clause.lstrip('=')}"
+
+
+def retiring_provider(dialect: Dialect, subject: str) -> Problem | None:
+    if dialect.version >= CURRENT_VAULT_API_FROM:
+        return None
+    cause = (
+        f"Its azurerm is older than {CURRENT_VAULT_API_FROM}, and so uses a Key Vault API that Azure retires on "
+        "2027-02-27. From then on it cannot plan a vault."
+    )
+    next_step = f"Allow {CURRENT_VAULT_API_FROM} or later in required_providers, then run `terraform init -upgrade`."
+    return Problem("provider-retires", subject, cause, next_step)

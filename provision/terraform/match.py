@@ -23,6 +23,7 @@ from provision.terraform.resource import (
     Resource,
 )
 from provision.terraform.root import RootModule
+from provision.terraform.state import State
 
 _PROVIDER = "provider"
 # For the other types a parent's ID, or a name that is unique worldwide, says as much as the provider.
@@ -38,8 +39,11 @@ class Unknown:
 
 
 class Matches:
-    def __init__(self, root: RootModule, providers: Providers, resources: Sequence[Resource]) -> None:
+    def __init__(
+        self, root: RootModule, providers: Providers, resources: Sequence[Resource], state: State | None
+    ) -> None:
         self.root = root
+        self.state = state
         self._providers = providers
         # Where the root has, or has begun to import, each resource.
         self.addresses: dict[Resource, str] = {}
@@ -49,10 +53,19 @@ class Matches:
         self.parents: dict[ResourceId, str] = {}
         self._exports: dict[str, Mapping[str, str]] = {}
 
+        in_state = addresses_in_state(state, resources)
+        for resource, address in in_state.items():
+            if address in root.declarations:
+                self._settle(resource, address)
         self._match_imports(resources)
         # In somebody else's code only the imports can be taken at their word.
         for resource_type in () if root.is_foreign else IDENTIFYING:
             self._match_blocks(resource_type, [r for r in resources if r.type == resource_type])
+            # One whose block is gone gets it again at its old address, or the next plan would destroy it.
+            for resource, address in in_state.items():
+                is_free = resource not in self.addresses and resource not in self.doubts and address not in root.removed
+                if resource.type == resource_type and is_free and re.fullmatch(rf"{resource_type}\.[\w-]+", address):
+                    self._settle(resource, address)
 
     def evaluate(self, value: object, depth: int = 0) -> object:
         """The plain value of a literal, a local or a reference to a known object; else Unknown."""
@@ -74,6 +87,19 @@ class Matches:
                 entries = {key: self.evaluate(item, depth) for key, item in value.items()}
                 return Unknown() if Unknown() in entries.values() else entries
         return value
+
+    def setting(self, address: str, path: str) -> object:
+        """What a block sets an argument to. In a map, each value is known or unknown by itself."""
+        *inner, name = path.split(".")
+        block = self.root.declarations.get(address)
+        if block is None:
+            return Unknown()
+        for block_type in inner:
+            block = next(iter(block.blocks(block_type)), Block(""))
+        value = block.get(name)
+        if isinstance(value, Mapping):
+            return {key: self.evaluate(item) for key, item in value.items()}
+        return self.evaluate(value)
 
     def arguments(self, resource_type: str, items: Sequence[Item], prefix: str = "") -> dict[str, object]:
         """Evaluated, by dotted path and under their newest names. Repeated blocks give a sorted list."""
@@ -97,7 +123,7 @@ class Matches:
             # An account's ID does not say which cluster it is in.
             declared = self.root.declarations.get(address)
             elsewhere = resource_type == ACCOUNT and declared and not self._is_in_cluster(declared)
-            if resource and not elsewhere:
+            if resource and not elsewhere and resource not in self.addresses:
                 self._settle(resource, address)
 
     def _match_blocks(self, resource_type: str, resources: Sequence[Resource]) -> None:
@@ -140,8 +166,9 @@ class Matches:
             self._exports[address] = {"resource_versionless_id": str(parent)}
         elif resource_type in ARM_TYPES and isinstance(subscription, str) and isinstance(group, str):
             parent = ResourceId.of_group(subscription, group).resource(ARM_TYPES[resource_type], str(name))
-            # Unless it turns out to be one of the resources, its principal is known only to be none of theirs.
-            self._exports[address] = {"id": str(parent), "principal_id": f"principal of {address}"}
+            # Unless it turns out to be one of the resources, its GUIDs are known only to be none of theirs.
+            guids = {name: f"{name} of {address}" for name in ("principal_id", "client_id")}
+            self._exports[address] = {"id": str(parent), **guids}
         else:
             return
         self.parents[parent] = address
@@ -152,7 +179,13 @@ class Matches:
         return self._providers.subscription_of(_provider_of(block)) or Unknown()
 
     def _is_in_cluster(self, block: Block) -> bool:
-        return _provider_of(block) == self._providers.kubernetes
+        return _provider_of(block) in self._providers.named_for_cluster
+
+
+def addresses_in_state(state: State | None, resources: Sequence[Resource]) -> dict[Resource, str]:
+    find = finder_by_import_id(resources)
+    found = ((find(stored.type, stored.id), stored) for stored in (state.instances.values() if state else ()))
+    return {r: stored.address for r, stored in found if r and stored.uid == r.exports.get("uid", "")}
 
 
 def finder_by_import_id(resources: Sequence[Resource]) -> Callable[[str, str], Resource | None]:

@@ -25,9 +25,15 @@ class Providers:
         }
         self._new_azurerm: list[Block] = []
         self._new_kubernetes: list[Block] = []
-        self.kubernetes = next(
-            map(address_of, filter(self.cluster.is_served_by, root.of_type("provider", "kubernetes"))), None
-        )
+        serving = {address_of(b): (self.cluster.is_served_by(b), b) for b in root.of_type("provider", "kubernetes")}
+        # Only one that is shown to lead to this cluster is given an account.
+        self.kubernetes = next((address for address, (serves, _) in serving.items() if serves), None)
+        self.unproven = [address for address, (serves, _) in serving.items() if serves is None]
+        self.named_for_cluster = [
+            address
+            for address, (serves, block) in serving.items()
+            if serves or (serves is None and self.cluster.is_named_by(block))
+        ]
 
     def subscription_of(self, provider: str) -> str | None:
         return self._subscriptions.get(provider)

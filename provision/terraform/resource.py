@@ -8,6 +8,7 @@ from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut
 from provision.terraform.hcl import Attribute, Block, Item
+from provision.terraform.owner import Owner
 
 IDENTITY = "azurerm_user_assigned_identity"
 VAULT = "azurerm_key_vault"
@@ -124,6 +125,10 @@ class Resource:
     referenced: bool = False
     # Why it must not be written. Of no account if the root declares it already.
     obstacle: Problem | LeftOut | None = None
+    # Why no plan that holds it can succeed for this caller. The obstacle has the cure.
+    plan_failure: str = ""
+    # What else keeps an account, if this root does not.
+    kept_by: Owner | None = None
 
     @property
     def kind(self) -> str:

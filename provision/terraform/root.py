@@ -9,6 +9,7 @@ from provision.model.problems import BadInput, Problem
 from provision.terraform.hcl import Attribute, Block, Expression
 from provision.terraform.hcl_reader import parse
 from provision.terraform.json_reader import parse_json
+from provision.terraform.limits import read_source
 
 MARK = "Written by provision."
 LOCK_FILE = ".terraform.lock.hcl"
@@ -62,6 +63,18 @@ class RootModule:
         sources = (block.get("from") for block in self.of_type("removed"))
         return {source.text for source in sources if isinstance(source, Expression)}
 
+    @cached_property
+    def forgotten(self) -> set[str]:
+        """Those of `removed` that stay alive. Without `destroy = false` Terraform destroys them."""
+        keeping = (b for b in self.of_type("removed") if any(c.get("destroy") is False for c in b.blocks("lifecycle")))
+        return {source.text for source in (block.get("from") for block in keeping) if isinstance(source, Expression)}
+
+    @cached_property
+    def moved(self) -> dict[str, str]:
+        """From the old address to the new one."""
+        pairs = ((block.get("from"), block.get("to")) for block in self.of_type("moved"))
+        return {old.text: new.text for old, new in pairs if isinstance(old, Expression) and isinstance(new, Expression)}
+
     def imports_seen_by(self, engine: str | None) -> list[str]:
         """Terraform skips .tofu files, and OpenTofu the .tf files that they shadow."""
 
@@ -113,7 +126,7 @@ def _read(folder: Path) -> RootModule:
     own_files, errors = set(), []
     paths = list(_source_files(folder))
     for path in paths:
-        source = path.read_bytes()
+        source = read_source(path)
         found, error_line = (parse_json if path.suffix == ".json" else parse)(source, path.name)
         blocks += found
         errors += [f"{path.name}:{error_line}"] if error_line else []
@@ -132,7 +145,7 @@ def _read(folder: Path) -> RootModule:
 
 
 def _locked_versions(lock: Path) -> dict[str, str]:
-    blocks, error_line = parse(lock.read_bytes(), LOCK_FILE) if lock.is_file() else ([], None)
+    blocks, error_line = parse(read_source(lock), LOCK_FILE) if lock.is_file() else ([], None)
     if error_line:
         cause = "It cannot be parsed, so the provider's version is unknown."
         raise BadInput(Problem("unreadable", f"{lock}:{error_line}", cause, "Mend it, or restore it from git."))

@@ -1,11 +1,11 @@
-"""What is live and cannot be written for an older provider."""
+"""What is live and cannot be written, or not for an older provider."""
 
 from collections.abc import Iterator
 
 from provision.model.problems import Problem
 from provision.terraform.dialects import Dialect
 from provision.terraform.hcl import Block
-from provision.terraform.resource import IDENTITY, KEY, Resource
+from provision.terraform.resource import IDENTITY, KEY, POLICY, Resource
 
 
 def _has_release_policy(resource: Resource) -> bool:
@@ -31,6 +31,13 @@ def lost_in_upgrade(resource: Resource, dialect: Dialect) -> Problem | None:
 
 
 def unwritten(resource: Resource, dialect: Dialect) -> Iterator[Problem]:
+    if resource.type == POLICY and (lists := " and ".join(resource.body.ignored)):
+        cause = (
+            f"The live {lists} hold `all`, or another value that azurerm cannot write. "
+            "They are in the block's ignore_changes, so an edit to those lists has no effect."
+        )
+        next_step = "To narrow the policy, set each list in the block, take it out of ignore_changes, and apply."
+        yield Problem("permissions-ignored", resource.subject, cause, next_step)
     if _has_release_policy(resource) and not dialect.name(KEY, "release_policy"):
         cause = "It has a release policy, which azurerm knows from 4.76 on, and replaces the key if the code lacks it."
         yield Problem(

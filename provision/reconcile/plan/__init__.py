@@ -10,6 +10,7 @@ from provision.reconcile.plan.changes import Action, Change, Draft, Plan
 from provision.reconcile.plan.grants import plan_key_grant, plan_operators, plan_roles, warn_of_shared_policies
 from provision.reconcile.plan.identity import plan_credential, plan_identity
 from provision.reconcile.plan.rights import check_rights
+from provision.reconcile.plan.shared_identity import check_shared_identity
 from provision.reconcile.plan.vault import plan_key, plan_vault
 
 __all__ = ["Action", "Change", "Plan", "make_plan"]
@@ -33,6 +34,9 @@ def make_plan(spec: Spec, targets: Sequence[Target], estate: Estate) -> Plan:
             plan_roles(draft)
             plan_credential(draft)
         plan_account(draft)
+    for target in targets:
+        draft.target = target
+        check_shared_identity(draft, targets)
     warn_of_shared_policies(draft, targets)
     if spec.needs_rights:
         check_rights(draft)

@@ -1,9 +1,10 @@
 """The ServiceAccount and its namespace."""
 
+from provision.model.commands import command
 from provision.model.objects import TENANT_ID_ANNOTATION, Absent, Account, Unreadable
 from provision.reconcile.explain import cluster_access_command
 from provision.reconcile.plan.changes import Action, Change, Draft
-from provision.reconcile.steps import CreateNamespace, WireAccount
+from provision.reconcile.steps import AddPolicy, AssignRole, CreateNamespace, WireAccount
 
 _KIND = "service account"
 
@@ -21,7 +22,11 @@ def plan_account(draft: Draft) -> None:
             cause = f"It cannot be read, so it may well exist: {seen.message}"
             next_step = "Pass --no-cluster to get a manifest instead, or ask a cluster administrator to run:"
             grant = cluster_access_command(estate.caller, name)
-            draft.conflict(name, _KIND, str(name), "unreadable", cause, next_step, grant)
+            # A role is bound in a namespace, which may not exist yet. This does nothing to one that does.
+            namespace = command("kubectl", "create", "namespace", name.namespace, "--dry-run=client", "-o", "yaml")
+            draft.conflict(
+                name, _KIND, str(name), "unreadable", cause, next_step, f"{namespace} | kubectl apply -f -", grant
+            )
         case Absent() if consumer and consumer.brings_account and draft.spec.account_owner != "terraform":
             note = f"missing, and left for {consumer.preset.title} to bring: an installer may refuse one that exists"
             draft.add(name, Change(Action.UNCHANGED, _KIND, str(name), note=note))
@@ -67,9 +72,17 @@ def _plan_existing(draft: Draft, account: Account, wiring: dict[str, str]) -> No
             next_step = "Pass --rebind to correct it."
         draft.add(name, Change(Action.CONFLICT, _KIND, str(name), before, wiring))
         draft.conflict(name, _KIND, str(name), "account-wired-elsewhere", cause, next_step)
+    elif "client ID" in wrong and _waits_for_administrator(draft):
+        note = "moves once an administrator has made the grants; until then its pods keep the old identity"
+        draft.add(name, Change(Action.DEFER, _KIND, str(name), before, wiring, note))
     else:
         step = WireAccount(name, draft.target.identity, exists=True, replaces=account.client_id)
         note = f"managed by {account.manager}; only these annotations are patched" if account.manager else ""
         # Pods may be running on this account, so it is pointed only at a chain that is complete.
         rest_of_chain = [about for about, change in draft.changes.items() if name in change.workloads]
         draft.add(name, Change(Action.UPDATE, _KIND, str(name), before, wiring, note, step), rest_of_chain)
+
+
+def _waits_for_administrator(draft: Draft) -> bool:
+    deferred = (change.step for change in draft.changes.values() if change.action is Action.DEFER)
+    return any(isinstance(step, AddPolicy | AssignRole) and step.grantee == draft.target.identity for step in deferred)

@@ -53,7 +53,7 @@ class Plan:
 
     @property
     def deferred(self) -> list[Change]:
-        return [change for change in self.changes if change.action is Action.DEFER]
+        return [change for change in self.changes if change.action is Action.DEFER and change.step]
 
     @property
     def recoveries(self) -> dict[Step, Change]:

@@ -9,6 +9,7 @@ from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Principal, RoleDefinition, SoftDeleted, Unreadable
 from provision.model.problems import Problem, some_of
 from provision.model.spec import ME, Target
+from provision.reconcile.dormant import dormant_role
 from provision.reconcile.explain import unreadable
 from provision.reconcile.plan.changes import Action, Change, Draft
 from provision.reconcile.steps import AddPolicy, AssignRole, CreateVault, Grantee
@@ -28,7 +29,8 @@ def plan_operators(draft: Draft, vault: ResourceId) -> None:
     if live is None or (live.was_created_by(caller) and unfinished):
         operators.insert(0, caller)
     recovering_key = draft.spec.recover and any(
-        key.parent == vault and isinstance(seen, SoftDeleted) for key, seen in estate.keys.items()
+        key.parent == vault and (isinstance(seen, SoftDeleted) or key in draft.spec.key_uses)
+        for key, seen in estate.keys.items()
     )
 
     for operator in dict.fromkeys(operators):
@@ -100,6 +102,8 @@ def plan_roles(draft: Draft) -> None:
             draft.conflict(about, "role", name, "unknown-scope", cause, "Check the ID, or create that resource first.")
         else:
             _plan_assignment(draft, "role", name, scope, identity_id, grant.role)
+        if (vault := estate.vault(scope.top)) and access.is_dormant_on(grant.role, vault):
+            draft.warn(dormant_role(f"role {name}", vault))
 
 
 def _is_being_made(draft: Draft, scope: ResourceId) -> bool:

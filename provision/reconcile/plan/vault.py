@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from datetime import datetime
 
+from provision.model.access import GET_KEY, Answer, may
 from provision.model.estate import NameTaken
 from provision.model.ids import ResourceId
 from provision.model.objects import OPERATOR_TAG, Absent, Key, SoftDeleted, Unreadable, Vault
@@ -17,6 +18,7 @@ _SOPS_OPERATIONS = ("encrypt", "decrypt")
 def plan_vault(draft: Draft, wanted: ResourceId) -> bool:
     """Returns whether the vault's contents can be planned."""
     estate, workload = draft.estate, draft.target.workload
+    may_be_deleted = wanted in estate.maybe_deleted_vaults
     match estate.vaults[wanted]:
         case Unreadable() as seen:
             draft.cannot_read(wanted, "vault", wanted.name, seen)
@@ -32,6 +34,12 @@ def plan_vault(draft: Draft, wanted: ResourceId) -> bool:
             return False
         case Absent(group_missing=True):
             draft.group_missing(wanted, "vault")
+        case Absent() if draft.target.key in draft.spec.key_uses and draft.spec.recover and may_be_deleted:
+            location = workload.vault_location or estate.cluster.location
+            _plan_recovery(draft, "vault", SoftDeleted(wanted), RecoverVault(wanted, location))
+            return False
+        case Absent() if draft.target.key and draft.target.key in draft.spec.key_uses:
+            _refuse_to_remake(draft, draft.target.key, may_be_deleted=may_be_deleted)
         case Absent():
             tags = (*draft.tags_for_new(wanted, "vault"), (OPERATOR_TAG, estate.caller.principal.object_id))
             location = workload.vault_location or estate.cluster.location
@@ -81,6 +89,13 @@ def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
             draft.cannot_read(wanted, "key", wanted.name, seen)
         case SoftDeleted() as deleted:
             _plan_recovery(draft, "key", deleted, RecoverKey(wanted), own_grant)
+        case Absent() if wanted in draft.spec.key_uses:
+            # Only those who may read keys in the vault itself can see the deleted ones.
+            may_be_deleted = may(draft.estate, own_grant[2].object_id, GET_KEY, wanted) is not Answer.YES
+            if may_be_deleted and draft.spec.recover:
+                _plan_recovery(draft, "key", SoftDeleted(wanted), RecoverKey(wanted), own_grant)
+            else:
+                _refuse_to_remake(draft, wanted, may_be_deleted=may_be_deleted)
         case Absent():
             step = CreateKey(wanted, draft.tags_for_new(wanted, "key"))
             after = with_tags({"type": "RSA 2048", "operations": ", ".join(_SOPS_OPERATIONS)}, step.tags)
@@ -93,6 +108,24 @@ def plan_key(draft: Draft, vault: ResourceId) -> ResourceId | None:
             found = {"type": f"{key.type} {key.size or ''}".strip(), "version": key.version}
             draft.adopt(key.id, "key", None if key.sealed else key.tags, found)
     return wanted if draft.will_exist(wanted) else None
+
+
+def _refuse_to_remake(draft: Draft, key: ResourceId, *, may_be_deleted: bool) -> None:
+    vault = key.parent.name
+    is_vault_gone = draft.estate.vault(key.parent) is None
+    cause = (
+        f"{draft.spec.key_uses[key]} names this key, and {'its vault' if is_vault_gone else 'the key'} is gone. "
+        "A new key of the same name would decrypt none of its files, and would keep a backup from being restored."
+    )
+    recover = (
+        "If it is only soft-deleted, which you may not see, pass --recover --operator me. " if may_be_deleted else ""
+    )
+    next_step = (
+        f"{recover}Restore a backup with `az keyvault key restore --vault-name {vault} --file BACKUP`"
+        f"{', once the vault has been made again' if is_vault_gone else ''}. "
+        "Or choose another name with --key, and encrypt the secrets anew."
+    )
+    draft.conflict(key, "key", key.name, "key-gone", cause, next_step)
 
 
 def _why_sops_cannot_use(key: Key, now: datetime) -> str | None:

@@ -18,6 +18,11 @@ _PERMISSIONS = {
     "storage": "Backup Delete DeleteSAS Get GetSAS List ListSAS Purge Recover RegenerateKey Restore Set SetSAS Update",
 }
 _SPELLINGS = {kind: {word.lower(): word for word in words.split()} for kind, words in _PERMISSIONS.items()}
+_UNREADABLE_ROLE = "you may not read the role."
+_UNWRITABLE = (
+    "The live list has `all`, or another value that the provider reads but does not accept.\n"
+    "While the list is in ignore_changes, an edit to it has no effect."
+)
 
 
 def describe_policy(vault: ResourceId, identity: Identity, policy: AccessPolicy) -> Resource:
@@ -31,8 +36,7 @@ def describe_policy(vault: ResourceId, identity: Identity, policy: AccessPolicy)
         spellings = _SPELLINGS[kind]
         body.optional(f"{kind}_permissions", [spellings[word.lower()] for word in held if word.lower() in spellings])
         if any(word.lower() not in spellings for word in held):
-            reason = "The live list has a value, such as `all`, that the provider reads but does not accept."
-            body.ignored[f"{kind}_permissions"] = reason
+            body.ignored[f"{kind}_permissions"] = _UNWRITABLE
     compound = f"/applicationId/{policy.application_id}" if policy.application_id else ""
     return Resource(
         type=POLICY,
@@ -80,11 +84,12 @@ def describe_assignment(estate: Estate, identity: Identity, assignment: RoleAssi
         exports={"role_name": role_name, "role_guid": assignment.role_guid, "stored_scope": assignment.stored_scope},
         depends_on=(identity.id, assignment.scope.top),
         obstacle=None if role else _unreadable_role(estate, assignment, f"role {name}"),
+        plan_failure="" if role else _UNREADABLE_ROLE,
     )
 
 
 def _unreadable_role(estate: Estate, assignment: RoleAssignment, subject: str) -> Problem:
-    cause = "Withheld from Terraform, whose plan would fail: you may not read the role. Keys that it opens are missed."
+    cause = f"Withheld from Terraform, whose plan would fail: {_UNREADABLE_ROLE} Keys that it opens are missed."
     grant = commands.assign_role(estate.caller.principal, "Reader", assignment.scope.group_id)
     return Problem("withheld", subject, cause, "Ask an administrator to run:", (grant,))
 

@@ -37,6 +37,10 @@ def describe_key(estate: Estate, vault: Vault, key: Key) -> Resource:
     add_tags(body, key.tags)
 
     name = f"{vault.id.name}/{key.id.name}"
+    failure, next_step, lines = _why_plans_fail(estate, vault, key.sealed) if key.sealed else ("", "", ())
+    withheld = Problem(
+        "withheld", f"key {name}", f"Withheld from Terraform, whose plan would fail: {failure}", next_step, lines
+    )
     return Resource(
         type=KEY,
         name=name,
@@ -49,7 +53,8 @@ def describe_key(estate: Estate, vault: Vault, key: Key) -> Resource:
         exports={"resource_versionless_id": str(vault.id.child("keys", key.id.name))},
         depends_on=(vault.id,),
         protected=True,
-        obstacle=_obstacle(estate, vault, key, name),
+        obstacle=_left_out(key, name) or (withheld if failure else None),
+        plan_failure=failure,
     )
 
 
@@ -76,31 +81,29 @@ def _add_rotation(body: Body, rotation: RotationPolicy) -> None:
         body.block("rotation_policy", policy)
 
 
-def _obstacle(estate: Estate, vault: Vault, key: Key, name: str) -> Problem | LeftOut | None:
+def _left_out(key: Key, name: str) -> LeftOut | None:
     if key.backs_certificate:
         return LeftOut("key", name, "it backs a certificate, which owns it")
     if key.type not in _TYPES:
         return LeftOut("key", name, f"the provider does not know keys of type {key.type}")
-    return _withheld(estate, vault, key.sealed, f"key {name}") if key.sealed else None
+    return None
 
 
-def _withheld(estate: Estate, vault: Vault, sealed: Unreadable, subject: str) -> Problem:
-    def problem(cause: str, next_step: str, *lines: str) -> Problem:
-        return Problem(
-            "withheld", subject, f"Withheld from Terraform, whose plan would fail: {cause}", next_step, lines
-        )
-
+def _why_plans_fail(estate: Estate, vault: Vault, sealed: Unreadable) -> tuple[str, str, tuple[str, ...]]:
+    """The cause, the next step and its commands."""
     if sealed.obstacle == "disabled":
-        return problem("the vault does not show a disabled key.", "Enable it and run this again, or --exclude it.")
+        return "the vault does not show a disabled key.", "Enable it and run this again, or --exclude it.", ()
     if sealed.obstacle in ("firewall", "unreachable"):
         next_step = "Run this again, and Terraform too, from a network that reaches the vault; or --exclude the key."
-        return problem(f"the vault cannot be reached from here. {sealed.message}", next_step)
+        return f"the vault cannot be reached from here. {sealed.message}", next_step, ()
     if sealed.obstacle == "token":
         next_step = "Sign in again, to the vault's own tenant; or --exclude the key."
-        return problem(f"the vault does not take your sign-in. {sealed.message}", next_step)
-    grant = commands.let_plan_keys(estate.caller.principal, vault)
+        return f"the vault does not take your sign-in. {sealed.message}", next_step, ()
     cause = (
         "you may not read the key and its rotation policy in the vault itself, "
         "which Owner and Contributor do not allow."
     )
-    return problem(cause, "Bootstrap with --operator me, or have this run and then run the same command again:", grant)
+    if vault.rbac and vault.policies_of(estate.caller.principal.object_id):
+        cause += " The vault uses RBAC now, so your access policy has no effect."
+    next_step = "Bootstrap with --operator me, or have this run and then run the same command again:"
+    return cause, next_step, (commands.let_plan_keys(estate.caller.principal, vault),)

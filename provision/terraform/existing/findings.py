@@ -14,7 +14,7 @@ from provision.terraform.hcl import Attribute, Block, render_block, render_inlin
 from provision.terraform.match import Unknown
 from provision.terraform.resource import ACCOUNT, ASSIGNMENT, POLICY, Resource
 from provision.terraform.root import RootModule
-from provision.terraform.stale import gain_and_loss, is_ignored
+from provision.terraform.stale import advice_to_ignore, gain_and_loss, has_inline_policies, is_ignored
 
 # An argument, without the key of a map that may follow it.
 _ARGUMENT = re.compile(r"\w+(?:\[\d+\]\.\w+)*")
@@ -36,13 +36,17 @@ def code_differences(resource: Resource, instance: Instance, view: PlanView, sou
             continue
         effect = f"DESTROY and replace the live {resource.kind}" if replaces else f"change the live {resource.kind}"
         cause = f"{path} of {instance.address} would {effect}."
-        next_step = "For a clean plan, set:"
+        next_step, place = "For a clean plan, set:", sources.place(instance.address, path)
         if any(difference.hidden for difference in found_there):
             next_step, lines = "The value is sensitive, so it is not shown: make it what is live.", []
         else:
             cause += gain_and_loss(instance.stored(path), instance.planned(path))
-            lines = _to_set(resource, path, instance.stored(path))
-        yield Problem("differs", sources.place(instance.address, path), cause, next_step, tuple(lines))
+            lines = _to_set(path, instance.stored(path))
+            if path in resource.body.ignored:
+                where, line = advice_to_ignore(sources.block(instance.address), [path])
+                next_step, lines = f"{resource.body.ignored[path]} For a clean plan, {where}", [line]
+                place = sources.place(instance.address)
+        yield Problem("differs", place, cause, next_step, tuple(lines))
 
 
 def foreseen_replacement(resource: Resource, instance: Instance, sources: Sources) -> Iterator[Problem]:
@@ -56,10 +60,11 @@ def foreseen_replacement(resource: Resource, instance: Instance, sources: Source
             continue
         if not isinstance(planned, Unknown) and (planned or None) != live and not (block and is_ignored(block, path)):
             cause = f"{path} of {instance.address} would DESTROY and replace the live {resource.kind}."
-            lines = _to_set(resource, path, live)
-            yield Problem(
-                "differs", sources.place(instance.address, path), cause, "For a clean plan, set:", tuple(lines)
-            )
+            place, next_step, lines = sources.place(instance.address, path), "set:", _to_set(path, live)
+            if path in resource.body.ignored:
+                next_step, line = advice_to_ignore(block, [path])
+                place, lines = sources.place(instance.address), [line]
+            yield Problem("differs", place, cause, f"For a clean plan, {next_step}", tuple(lines))
 
 
 def missing_links(resource: Resource, instance: Instance, sources: Sources) -> list[Problem]:
@@ -81,10 +86,8 @@ def missing_links(resource: Resource, instance: Instance, sources: Sources) -> l
     return [Problem("differs", sources.place(instance.address, path), cause, "Add it there.")]
 
 
-def _to_set(resource: Resource, path: str, live: Any) -> list[str]:
+def _to_set(path: str, live: Any) -> list[str]:
     name = path.rpartition(".")[2]
-    if path in resource.body.ignored:
-        return [f"lifecycle {{ ignore_changes = [{path}] }}"]
     if isinstance(live, list) and live and all(isinstance(entry, dict) for entry in live):
         return [line for entry in live for line in render_block(_as_block(name, entry))]
     return [f"{name} = {render_inline(None if live == '' else live)}"]
@@ -99,13 +102,10 @@ def _as_block(name: str, values: dict[str, Any]) -> Block:
 
 
 def lists_policies_inline(vault: Instance, view: PlanView, sources: Sources) -> bool:
-    """Then the vault's code claims every policy in it, and an apply removes those that it does not list."""
     block = sources.block(vault.address)
     if block is None:
         return "access_policy" in view.configuration_of(vault).get("expressions", {})
-    dynamic = any(inner.labels == ("access_policy",) for inner in block.blocks("dynamic"))
-    inline = dynamic or block.blocks("access_policy") or block.get("access_policy") is not None
-    return bool(inline) and not is_ignored(block, "access_policy")
+    return has_inline_policies(block)
 
 
 def inline_policy_warning(vault: Instance, sources: Sources, policy: Resource | None) -> Problem:

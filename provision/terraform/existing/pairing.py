@@ -69,6 +69,8 @@ def note_state(pairing: Pairing, resources: Sequence[Resource], view: PlanView) 
         resource = find(instance.type, stored_id)
         if resource and _is_same_account(resource, instance) is not False:
             (pairing.looked_up if instance.is_data else pairing.held).setdefault(resource, instance.address)
+        elif resource and pairing.held.get(resource) == instance.address:
+            del pairing.held[resource]  # the import block is for a namesake in another cluster
 
 
 def pair(pairing: Pairing, resources: Sequence[Resource], view: PlanView, *, can_probe: bool) -> None:

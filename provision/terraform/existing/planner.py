@@ -1,78 +1,152 @@
-"""Gets plans of a root, with some imports tried out or as they were handed in."""
+"""Gets the state of a root, and its plans: with some blocks tried out, or as they were handed in."""
 
 import contextlib
+import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from provision.model.problems import Failure, Problem
 from provision.model.progress import Progress
-from provision.terraform.engine import find_engine, plan_with_init, sign_in_advice
+from provision.terraform.engine import Engine, find_engine, plan_with_init, sign_in_advice
 from provision.terraform.existing.view import PlanView
-from provision.terraform.hcl import import_block, render_file
-from provision.terraform.root import TRIAL_FILE, read_root
+from provision.terraform.hcl import Attribute, Block, Expression, import_block, render_file
+from provision.terraform.resource import ACCOUNT
+from provision.terraform.root import TRIAL_FILE, RootModule, read_root
 from provision.terraform.saved_plan import read_saved_plan
+from provision.terraform.state import (
+    LOCAL_STATE,
+    State,
+    is_in_plain_file,
+    may_have_state,
+    parse_state,
+    read_state_file,
+    state_of_plan,
+    unreadable_state,
+)
 
 # Removes the file when its input ends, which happens however this process ends.
 _JANITOR = "import pathlib, sys; sys.stdin.read(); pathlib.Path(sys.argv[1]).unlink(missing_ok=True)"
 
 
 class Planner:
+    """Asks a root what it holds. The same question is asked only once, unless the root's files change."""
+
     def __init__(
-        self, folder: Path, engine: str | None, arguments: Sequence[str], saved: Path | None, progress: Progress
+        self,
+        folder: Path,
+        engine: str | None,
+        arguments: Sequence[str],
+        saved: Path | None,
+        progress: Progress,
+        timeout: float,
     ) -> None:
         self._folder = folder
-        self._engine = engine
+        self._requested_engine = engine
         self._arguments = arguments
         self._saved = saved
         self._progress = progress
-        self._views: dict[frozenset[tuple[str, str]], PlanView] = {}
+        self._timeout = timeout
+        self._views: dict[Hashable, PlanView] = {}
+        self._state: State | Failure | None = None
 
     @property
     def is_saved(self) -> bool:
         """Then there is one plan only, and no import can be tried."""
         return self._saved is not None
 
+    def state(self, root: RootModule) -> State | None:
+        """None for a folder that shows no sign of one. Raises Failure where it cannot be read."""
+        if self._saved or any(re.match(r"--?state\b", argument) for argument in self._arguments):
+            return state_of_plan(self.plan({}).run.document or {})
+        if not may_have_state(self._folder, root):
+            return None
+        if is_in_plain_file(self._folder, root):
+            return read_state_file(self._folder / LOCAL_STATE)
+        if self._state is None:
+            try:
+                self._state = parse_state(pull_state(self._engine(root), self._progress), f"folder {self._folder}")
+            except Failure as failure:
+                self._state = failure
+        if isinstance(self._state, Failure):
+            raise self._state
+        return self._state
+
     def plan(self, imports: Mapping[str, str]) -> PlanView:
-        """`imports` maps addresses to IDs. The same question is asked only once."""
-        key = frozenset(imports.items())
-        if key not in self._views:
-            self._views[key] = self._make(imports)
-        return self._views[key]
+        """`imports` maps addresses to IDs."""
+        view = self._view([import_block(address, import_id) for address, import_id in sorted(imports.items())])
+        if view.run.document is None and not self._saved:
+            cause = f"What it declares can be learnt only from a plan, and {view.error_about('')}."
+            next_step = (
+                f"`provision verify {self._folder}` shows the error. Pass what the plan needs after `--`, "
+                f"or a plan made elsewhere with --plan. {sign_in_advice()}"
+            )
+            raise Failure(Problem("plan-failed", f"folder {self._folder}", cause, next_step.strip()))
+        return view
+
+    def account_uids(self, account: str, providers: Sequence[str]) -> dict[str, set[str]]:
+        """What each kubernetes provider finds under an account's name."""
+        namespace, _, name = account.partition("/")
+        metadata = Block("metadata", body=[Attribute("name", name), Attribute("namespace", namespace)])
+        lookups = [
+            Block(
+                "data", (ACCOUNT, f"provision_trial_{number}"), [Attribute("provider", Expression(provider)), metadata]
+            )
+            for number, provider in enumerate(providers)
+        ]
+        view = self._view(lookups, [f"-target=data.{'.'.join(lookup.labels)}" for lookup in lookups])
+        return {provider: view.account_uids(provider) for provider in providers}
 
     def forget_failures(self) -> None:
         """For when the objects that a plan failed to look up have since been made."""
         self._views = {key: view for key, view in self._views.items() if view.succeeded or self.is_saved}
 
-    def _make(self, imports: Mapping[str, str]) -> PlanView:
-        folder, root = self._folder, read_root(self._folder)
-        if self._saved:
-            return PlanView(read_saved_plan(self._saved, lambda: find_engine(folder, root, self._engine)), root)
-        engine = find_engine(folder, root, self._engine)
-        with _trying(folder / TRIAL_FILE, imports):
-            run = plan_with_init(engine, self._arguments, self._progress)
-        view = PlanView(run, root)
-        if run.document is None:
-            cause = f"What it declares can be learnt only from a plan, and {view.error_about('')}."
-            next_step = (
-                f"`provision verify {folder}` shows the error. Pass what the plan needs after `--`, "
-                f"or a plan made elsewhere with --plan. {sign_in_advice()}"
-            )
-            raise Failure(Problem("plan-failed", f"folder {folder}", cause, next_step.strip()))
-        return view
+    def forget(self) -> None:
+        """For when objects that the state holds have come back, or were changed by somebody else."""
+        self._views = self._views if self.is_saved else {}
+
+    def _view(self, trial: Sequence[Block], narrowing: Sequence[str] = ()) -> PlanView:
+        root = read_root(self._folder)
+        text = render_file("provision is trying these out, and removes this file.", trial) if trial else ""
+        key = () if self._saved else (text, root.source_files)
+        if key not in self._views and self._saved:
+            self._views[key] = PlanView(read_saved_plan(self._saved, lambda: self._engine(root)), root)
+        elif key not in self._views:
+            engine = self._engine(root)
+            with _trying(self._folder / TRIAL_FILE, text):
+                self._views[key] = PlanView(
+                    plan_with_init(engine, [*self._arguments, *narrowing], self._progress), root
+                )
+        return self._views[key]
+
+    def _engine(self, root: RootModule) -> Engine:
+        return find_engine(self._folder, root, self._requested_engine, self._timeout)
+
+
+def pull_state(engine: Engine, progress: Progress) -> str:
+    with progress.working(f"Running {engine.name} state pull"):
+        result = engine._run("state", "pull")
+        if result.returncode:
+            engine.init()
+            result = engine._run("state", "pull")
+    if result.returncode:
+        raise unreadable_state(
+            f"folder {engine.folder}", f"`{engine.name} state pull` failed, so what it owns is unknown."
+        )
+    # A CI wrapper may print lines of its own around the document.
+    return result.stdout[result.stdout.find("{") : result.stdout.rfind("}") + 1]
 
 
 @contextlib.contextmanager
-def _trying(path: Path, imports: Mapping[str, str]) -> Iterator[None]:
+def _trying(path: Path, text: str) -> Iterator[None]:
     """Terraform takes imports from the root's own folder only, so the file needs a keeper that outlives a kill."""
     path.unlink(missing_ok=True)
-    if not imports:
+    if not text:
         yield
         return
     janitor = [sys.executable, "-I", "-S", "-c", _JANITOR, str(path.absolute())]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(janitor, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True):
-        blocks = (import_block(address, import_id) for address, import_id in imports.items())
-        path.write_text(render_file("provision is trying these out, and removes this file.", blocks), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
         yield

@@ -20,20 +20,25 @@ from provision.terraform.existing.pairing import Pairing, note_state, pair
 from provision.terraform.existing.planner import Planner
 from provision.terraform.existing.sources import Sources
 from provision.terraform.existing.view import PlanView
+from provision.terraform.losses import losses_in_plan
+from provision.terraform.match import Matches, addresses_in_state
 from provision.terraform.resource import IDENTITY, KEY, POLICY, VAULT, Resource
-from provision.terraform.root import RootModule
 
 # Parents first; with those imported their children; with keys imported the roles on them.
 _MOST_PLANS = 3
 
 
 def claims_from_plans(
-    folder: Path, root: RootModule, resources: Sequence[Resource], with_import: dict[Resource, str], planner: Planner
+    folder: Path, matches: Matches, resources: Sequence[Resource], planner: Planner
 ) -> tuple[Claims, PlanView]:
-    """`with_import` holds those that the root's import blocks name literally, and their addresses."""
-    pairing, tried = Pairing(held=dict(with_import)), dict[str, str]()
+    root, tried = matches.root, dict[str, str]()
     view = planner.plan(tried)
+    pairing = Pairing(held={r: address for r, address in matches.addresses.items() if address in root.imports})
     note_state(pairing, resources, view)
+    # One that was deleted and made again a moment ago is in the state, whatever an earlier plan found.
+    for resource, address in addresses_in_state(matches.state, resources).items():
+        if address in view.instances:
+            pairing.held.setdefault(resource, address)
     # What cannot be imported must not spoil the plans for the rest.
     importable = [r for r in resources if not (r.referenced or isinstance(r.obstacle, Problem) or r.unread)]
     for plans_left in reversed(range(1 if planner.is_saved else _MOST_PLANS)):
@@ -42,7 +47,9 @@ def claims_from_plans(
             break
         tried = pairing.imports
         view = planner.plan(tried)
-    return _Verdicts(resources, pairing, view, set(tried), Sources(folder, root)).claims, view
+    claims = _Verdicts(resources, pairing, view, set(tried), Sources(folder, root)).claims
+    claims.state, claims.losses = matches.state, losses_in_plan(view, tried)
+    return claims, view
 
 
 class _Verdicts:
@@ -55,7 +62,7 @@ class _Verdicts:
         self._tried = tried
         self._sources = sources
         self._by_id = {resource.id: resource for resource in resources if resource.id}
-        self.claims = Claims()
+        self.claims = Claims(view.setting)
         self._offer_state()
         doubts = Doubts(pairing, view, tried, sources)
         for resource in resources:
@@ -97,8 +104,10 @@ class _Verdicts:
                 Problem("differs", resource.subject, cause, "Put it back, or `state rm` it and run this again.")
             )
         # A pending update to something that Terraform has long managed may well be meant.
-        harmless = instance.actions == ("update",) and not instance.is_importing
-        (self.claims.warnings if harmless else self.claims.problems).extend(found)
+        if instance.actions == ("update",) and not instance.is_importing:
+            self.claims.drift[resource] = found
+        else:
+            self.claims.problems += found
 
     def _judge_paired(self, resource: Resource, address: str) -> None:
         instance = self._view.instances.get(address)
@@ -132,6 +141,7 @@ class _Verdicts:
         if resource.referenced:
             self._claim(resource, address)
         else:
+            self.claims.looked_up.add(resource)
             reason = f"{address} looks it up, so it is taken to be another state's"
             self.claims.obstacles[resource] = LeftOut(resource.kind, resource.name, reason)
 
@@ -149,5 +159,5 @@ class _Verdicts:
             next_step = "The identity has no principal ID yet: apply, then run this again for the block to add."
             self.claims.problems.append(replace(warning, next_step=next_step))
         else:
-            self.claims.warnings.append(inline_policy_warning(vault, self._sources, resource))
+            self.claims.drift[resource] = [inline_policy_warning(vault, self._sources, resource)]
         return LeftOut(resource.kind, resource.name, f"it belongs in the inline list of {vault.address}")

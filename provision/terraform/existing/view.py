@@ -12,6 +12,7 @@ from provision.terraform.engine import PlanRun
 from provision.terraform.hcl import Attribute, Block, Expression, Item
 from provision.terraform.match import Unknown
 from provision.terraform.providers import address_of
+from provision.terraform.resource import ACCOUNT
 from provision.terraform.root import RootModule
 
 # What Terragrunt's mock outputs usually look like. They stand for a value that is not known.
@@ -61,10 +62,14 @@ class Instance:
             value, unknown = _step(value, step), unknown if unknown is True else _step(unknown, step)
         return Unknown() if unknown is True or self.change is None else value
 
-    def has_unknown(self, path: str) -> bool:
+    def unknown_marks(self, path: str) -> Any:
         marks = (self.change or {}).get("after_unknown")
         for step in path.split("."):
             marks = _step(marks, step)
+        return marks
+
+    def has_unknown(self, path: str) -> bool:
+        marks = self.unknown_marks(path)
         return marks is True or (isinstance(marks, dict) and any(marks.values()))
 
     def stored(self, path: str) -> Any:
@@ -87,6 +92,7 @@ def _step(tree: Any, name: str) -> Any:
 class PlanView:
     def __init__(self, run: PlanRun, root: RootModule) -> None:
         self._root = root
+        self.run = run
         self._document = document = run.document or {}
         # One that was narrowed by -target is as silent about the rest as one that failed.
         self.succeeded = run.succeeded and document.get("complete") is not False
@@ -105,6 +111,16 @@ class PlanView:
         self._providers: Mapping[str, Any] = configuration.get("provider_config") or {}
         # By address without indexes.
         self.configured = dict(_configured(configuration.get("root_module", {}), ""))
+
+    def setting(self, address: str, path: str) -> object:
+        """What the code sets an argument to. In a map, each value is known or unknown by itself."""
+        instance = self.instances.get(address)
+        if instance is None:
+            return Unknown()
+        value, marks = instance.planned(path), instance.unknown_marks(path)
+        if isinstance(marks, dict) and not isinstance(value, Unknown):
+            return (value or {}) | {key: Unknown() for key, unknown in marks.items() if unknown}
+        return value
 
     def to_create(self, resource_type: str) -> list[Instance]:
         return [i for i in self.managed(resource_type) if i.actions == ("create",)]
@@ -165,6 +181,12 @@ class PlanView:
         direct = [other for other in beside if without_indexes(other.address.removeprefix(other.module)) in references]
         opaque = any(reference.startswith(("var.", "local.", "module.", "each.value")) for reference in references)
         return direct if direct and not opaque else pending
+
+    def account_uids(self, provider: str) -> set[str]:
+        """Those of the accounts that were read through one of the root's providers."""
+        accounts = (instance for instance in self.instances.values() if instance.type == ACCOUNT)
+        through = (i for i in accounts if self.configuration_of(i).get("provider_config_key") == provider)
+        return {uid for instance in through if (uid := instance.stored("metadata.uid"))}
 
     @property
     def kubernetes_providers(self) -> int:

@@ -1,0 +1,94 @@
+"""What the Terraform folder and the repository say about a bootstrap's plan. Every plan passes through here."""
+
+from dataclasses import replace
+from functools import partial
+
+from provision.handover.destination import Destination
+from provision.handover.key_uses import find_key_uses, folders_to_search
+from provision.handover.ownership import check_imports
+from provision.handover.prepare import Handover, prepare
+from provision.model.ids import ResourceId
+from provision.model.problems import Problem
+from provision.model.spec import Spec
+from provision.reconcile.bootstrap import Reading
+from provision.reconcile.code_only import mark_new, project
+from provision.reconcile.declared_names import take_declared_names
+from provision.reconcile.managed_by_code import CodeGuard, credentials_for_another_issuer, warnings_about_code
+from provision.reconcile.select import select_targets, wiring_of
+from provision.reconcile.steps import CreateCredential
+from provision.terraform.cluster import ClusterAccess
+from provision.terraform.describe import describe
+from provision.terraform.existing.sources import Sources
+from provision.terraform.owner import Owner
+from provision.terraform.providers import Providers
+from provision.terraform.resource import KEY
+from provision.terraform.state import may_have_state
+
+
+def with_declared_names(spec: Spec, reading: Reading, destination: Destination) -> Spec:
+    """A team's own code says which identity, credential and key a workload means."""
+    root, estate = destination.read(), reading.estate
+    if not (root.is_foreign or destination.planner.is_saved):
+        return spec
+    existing = describe(estate, select_targets(estate, reading.targets), ())
+    access = ClusterAccess(estate.cluster, estate.api_server, estate.cloud)
+    check_imports(existing, root, Providers(root, destination.dialect(root), access))
+    view = destination.planner.plan({})
+    return replace(spec, workloads=tuple(take_declared_names(w, estate.cluster, view) for w in spec.workloads))
+
+
+def with_key_uses(spec: Spec, reading: Reading, destination: Destination) -> Spec:
+    """Tells the planner of each key that is missing and has existed."""
+    missing = {target.key for target in reading.targets if target.key and not reading.estate.key(target.key)}
+    if not missing:
+        return spec
+    root, folders = destination.read(), folders_to_search(destination, spec.sops_config)
+    uses = find_key_uses(missing, reading.estate.cloud, root, destination.planner.state(root), folders)
+    return replace(spec, key_uses=_applied_elsewhere(reading, destination) | uses)
+
+
+def guard(reading: Reading, destination: Destination, named_credentials: set[str]) -> Reading:
+    """Adds to a plan what Terraform's ownership forbids, before any of it is carried out."""
+    plan, root = reading.plan, destination.read()
+    is_empty = root.is_new and not may_have_state(destination.terraform, root) and not destination.planner.is_saved
+    if is_empty or plan.problems or not plan.writes:
+        return reading
+    handover = prepare_projected(reading, destination)
+    ownership, sources = handover.ownership, Sources(destination.terraform, root)
+    code = CodeGuard(plan, handover.resources, handover.placements, ownership.claims, sources)
+    problems: list[Problem] = [*ownership.unasked, *handover.refusals, *code.conflicts(), *code.inline_policies(root)]
+    warnings = list(plan.warnings)
+    if root.is_foreign or destination.planner.is_saved:
+        view = destination.planner.plan({})
+        problems += credentials_for_another_issuer(plan, view, sources, named_credentials)
+        warnings += warnings_about_code(plan, view, sources)
+    return replace(reading, plan=replace(plan, problems=tuple(problems), warnings=tuple(warnings)))
+
+
+def prepare_projected(reading: Reading, destination: Destination) -> Handover:
+    """The handover of the objects as they would be after the plan."""
+    estate, targets, steps = reading.estate, reading.targets, list(reading.plan.writes)
+    projected = project(estate, steps)
+    live = describe(estate, select_targets(estate, targets), ())
+    amend = partial(mark_new, live=live, projected=projected, planned=steps)
+    selection = select_targets(projected, targets)
+    return prepare(projected, selection, destination, wiring_of(estate, targets), new_accounts=True, amend=amend)
+
+
+def _applied_elsewhere(reading: Reading, destination: Destination) -> dict[ResourceId, str]:
+    """Keys whose block has no import, in a folder whose state is not at hand.
+
+    --code-only leaves such blocks too, but before their apply the workload has no credential either.
+    """
+    root, steps = destination.read(), reading.plan.writes
+    is_wired = not any(isinstance(step, CreateCredential) for step in steps)
+    if not (is_wired and root.of_type("resource", KEY)) or reading.plan.problems or root.is_foreign:
+        return {}
+    handover = prepare_projected(reading, destination)
+    claims = handover.ownership.claims
+    keys = (r for r in handover.resources if r.type == KEY and not r.exists and claims.state is None)
+    return {
+        key.id: f"The block {claims.declared[key].address}"
+        for key in keys
+        if key.id and claims.owner_of(key) is Owner.DECLARATION
+    }

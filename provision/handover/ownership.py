@@ -1,0 +1,105 @@
+"""Finds out who owns each of a set of objects, in the cheapest way that is certain.
+
+Text can show that a root owns an object. Only its state or a plan can show that it does not.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provision.handover.destination import Destination
+from provision.model.problems import BadInput, Failure, Problem
+from provision.model.selection import LeftOut
+from provision.terraform.claims import Claims
+from provision.terraform.cluster import ClusterAccess
+from provision.terraform.existing.import_ids import malformed_imports
+from provision.terraform.existing.survey import claims_from_plans
+from provision.terraform.existing.view import PlanView
+from provision.terraform.losses import losses_in_plan, without_prevent_destroy
+from provision.terraform.match import Matches
+from provision.terraform.match_claims import claims_from_code
+from provision.terraform.providers import Providers
+from provision.terraform.resource import ACCOUNT, VAULT, Resource
+from provision.terraform.root import RootModule
+from provision.terraform.stale import has_inline_policies
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """`claims.owner_of` has the answer for each object."""
+
+    root: RootModule
+    claims: Claims
+    # The last plan, where one was needed.
+    view: PlanView | None = None
+    # Why the root could not be asked. Then its text is all that is known, and nothing may be written.
+    unasked: tuple[Problem, ...] = ()
+
+
+def find_owners(resources: Sequence[Resource], destination: Destination, access: ClusterAccess) -> Ownership:
+    """Raises Failure for an import block that would fail every plan, and where only a plan could tell and none can."""
+    root, planner = destination.read(), destination.planner
+    dialect = destination.dialect(root)
+    providers = Providers(root, dialect, access)
+    matches = check_imports(resources, root, providers)
+    try:
+        if (state := planner.state(root)) is not None:
+            matches = Matches(root, providers, resources, state.after_moves(root))
+        ownership = _ask(matches, resources, destination)
+    except BadInput:
+        raise
+    except Failure as failure:
+        if not _is_settled_by_text(matches, resources):
+            raise
+        ownership = Ownership(root, claims_from_code(matches, dialect), unasked=failure.problems)
+    ownership.claims.importing = frozenset(root.imports)
+    return ownership
+
+
+def check_imports(resources: Sequence[Resource], root: RootModule, providers: Providers) -> Matches:
+    """Returns what the text alone shows. Raises Failure for an import block that would fail every plan."""
+    matches = Matches(root, providers, resources, None)
+    if malformed := list(malformed_imports(root, matches, resources)):
+        raise Failure(*malformed)
+    return matches
+
+
+def prove_provider(
+    providers: Providers, resources: Sequence[Resource], ownership: Ownership, destination: Destination
+) -> None:
+    """Where the code does not show which kubernetes provider leads to this cluster, an account's UID does."""
+    accounts = [r for r in resources if r.type == ACCOUNT and not r.unread]
+    wanted = any(
+        not (r.obstacle or r in ownership.claims.declared or r in ownership.claims.obstacles) for r in accounts
+    )
+    if providers.kubernetes or not (wanted and providers.unproven):
+        return
+    live = next((account for account in accounts if account.exists), None)
+    if live is None:
+        # There is nothing to compare, and nothing that the wrong cluster could lose: creating never overwrites.
+        providers.kubernetes = next(iter(providers.named_for_cluster), None)
+    elif destination.planner.is_saved and ownership.view:
+        uids = {account.exports["uid"] for account in accounts}
+        providers.kubernetes = next((p for p in providers.unproven if uids & ownership.view.account_uids(p)), None)
+    elif not ownership.unasked:
+        seen = destination.planner.account_uids(live.name, providers.unproven)
+        providers.kubernetes = next((p for p in providers.unproven if live.exports["uid"] in seen[p]), None)
+
+
+def _ask(matches: Matches, resources: Sequence[Resource], destination: Destination) -> Ownership:
+    root, state, planner = matches.root, matches.state, destination.planner
+    # What a state holds in modules and loops, or an inline list of policies, cannot be compared with text.
+    inline = any(b.file not in root.own_files and has_inline_policies(b) for b in root.of_type("resource", VAULT))
+    beyond_text = root.is_foreign and (inline or bool(state and state.instances))
+    if planner.is_saved or beyond_text or not _is_settled_by_text(matches, resources):
+        claims, view = claims_from_plans(destination.terraform, matches, resources, planner)
+        # Read again, since `init` may have written the lock file.
+        return Ownership(view.complete(destination.read()), claims, view)
+    claims = claims_from_code(matches, destination.dialect(root))
+    if state and without_prevent_destroy(state, root):
+        claims.losses = losses_in_plan(planner.plan({}), ()) | claims.losses
+    return Ownership(root, claims)
+
+
+def _is_settled_by_text(matches: Matches, resources: Sequence[Resource]) -> bool:
+    all_found = all(resource in matches.addresses or isinstance(resource.obstacle, LeftOut) for resource in resources)
+    return all_found or not (matches.root.is_foreign or matches.doubts)

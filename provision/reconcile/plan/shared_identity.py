@@ -1,0 +1,78 @@
+"""An identity that nobody named and that another cluster uses. Whatever it is granted, both clusters get."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from provision.model import access
+from provision.model.estate import Estate
+from provision.model.ids import ResourceId
+from provision.model.names import default_identity_name
+from provision.model.objects import Credential, Identity
+from provision.model.problems import Problem, some_of
+from provision.model.spec import Target
+from provision.reconcile.plan.changes import Action, Draft
+from provision.reconcile.steps import AddPolicy, AssignRole, CreateKey
+
+
+def credentials_of_other_clusters(estate: Estate, identity: ResourceId) -> list[Credential]:
+    trusting_accounts = (c for c in estate.credentials_of(identity) if c.subject.startswith("system:serviceaccount:"))
+    return [credential for credential in trusting_accounts if not credential.nearly_trusts(estate.cluster.issuer)]
+
+
+def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
+    estate, workload = draft.estate, draft.target.workload
+    identity = estate.identity(draft.target.identity)
+    if workload.identity or not identity or not (others := credentials_of_other_clusters(estate, identity.id)):
+        return
+    joins = estate.credential_for(identity.id, workload.account) is None
+    ours = [target for target in targets if target.identity == identity.id]
+    gains = {
+        "This cluster": list(_held_and_not_asked_for(estate, identity, ours)) if joins else [],
+        "That cluster": list(_about_to_be_granted(draft, identity)),
+    }
+    subject = f"identity {identity.id.name}"
+    cause = f"It also trusts another cluster, {some_of(dict.fromkeys(c.issuer for c in others))}."
+    cause += "".join(f" {who} would gain {some_of(what)}." for who, what in gains.items() if what)
+    has_default_name = identity.id.name.lower() == default_identity_name(workload.account).lower()
+    own_name = f"{default_identity_name(workload.account)[:64]}-{estate.cluster.id.name}"
+    account = estate.account(workload.account)
+    apart = f"--identity {own_name}{' --rebind' if account and account.client_id else ''}"
+    if any(gains.values()) and (joins or has_default_name):
+        next_step = f"Pass {apart} to keep the clusters apart, or --identity {identity.id.name} to share all access."
+        draft.conflict(identity.id, "identity", identity.id.name, "identity-shared", cause, next_step)
+        draft.changes[identity.id] = replace(draft.changes[identity.id], action=Action.CONFLICT)
+    elif joins or any(gains.values()):
+        cause += " Both clusters have all its access, as when one replaces the other."
+        if joins and estate.closed_scopes:
+            cause += " It may have grants that you cannot see."
+        draft.warn(Problem("identity-shared", subject, cause, f"To keep the clusters apart, pass {apart} instead."))
+
+
+def _held_and_not_asked_for(estate: Estate, identity: Identity, targets: Sequence[Target]) -> Iterator[str]:
+    vaults = {target.vault for target in targets}
+    for vault in estate.vaults_naming(identity.principal_id):
+        if not vault.rbac and vault.id not in vaults:
+            yield f"its access policy on {vault.id.name}"
+    roles = {(grant.role.guid, grant.scope) for target in targets for grant in target.roles}
+    keys = (target.key for target in targets if target.key)
+    decrypting = [
+        a for key in keys for a in access.granting_assignments(estate, identity.principal_id, access.DECRYPT, key)
+    ]
+    for assignment in estate.assignments_of(identity.principal_id):
+        is_asked_for = (assignment.role_guid, assignment.scope) in roles or assignment in decrypting
+        if not (is_asked_for or access.role_is_dormant(estate, assignment)):
+            yield f"{estate.role_name(assignment)} on {assignment.scope.name}"
+
+
+def _about_to_be_granted(draft: Draft, identity: Identity) -> Iterator[str]:
+    def decrypts_with(key: ResourceId) -> bool:
+        return access.may(draft.estate, identity.principal_id, access.DECRYPT, key) is access.Answer.YES
+
+    for step in (change.step for change in draft.changes.values()):
+        if isinstance(step, AddPolicy) and step.grantee == identity.id:
+            yield f"the keys of {step.vault.name}"
+        elif isinstance(step, AssignRole) and step.grantee == identity.id:
+            yield f"{step.role.name} on {step.scope.name}"
+        # A policy, or a role on the whole vault, covers a new key as well.
+        elif isinstance(step, CreateKey) and step.key == draft.target.key and decrypts_with(step.key):
+            yield f"the new key {step.key.name}"

@@ -1,0 +1,172 @@
+"""No key is replaced by a namesake, and no cluster gains another's access."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.shell import ACCOUNT, CLIENT_ID, CLUSTER, SOPS, Shell
+
+WEB = ("--service-account", "apps/web")
+DEV = ("--cluster", "dev", "-g", "civic")
+
+
+def decrypts(azure, shell, cluster, file):
+    pod = Shell(shell.folder, azure.workload_environment("apps", "web", azure.cluster(cluster)))
+    return pod.run("sops", "decrypt", file, status=None).status == 0
+
+
+def encrypt(shell, result, file):
+    (shell.folder / file).write_text("password: correct horse\n")
+    shell.run("sops", "encrypt", "--azure-kv", result.json["workloads"][0]["key_url"], "--in-place", file)
+
+
+@pytest.mark.parametrize("purged", ["key", "vault"])
+@pytest.mark.parametrize("named_by", ["an import", "a block", "a rule", "a file"])
+def test_a_purged_key_is_not_made_again_under_its_name(empty, shell, named_by, purged):
+    first = shell.bootstrap(*SOPS, *["--sops-config", ".sops.yaml"] * (named_by == "a rule"))
+    if named_by == "a file":
+        encrypt(shell, first, "secret.yaml")
+    if named_by == "a block":
+        (shell.folder / "terraform/imports.tf").unlink()
+    elif named_by != "an import":
+        shutil.rmtree(shell.folder / "terraform")
+    (empty.tenant.vaults if purged == "vault" else empty.vault("civic-argocd").keys).clear()
+    empty.requests.clear()
+
+    for flags in ((), ("--recover",), ("--code-only",), ("--dry-run",)):
+        assert (shell.bootstrap(*SOPS, *flags, status=1).codes, empty.writes) == (["key-gone"], [])
+
+    shell.bootstrap(*SOPS, "--key", "second")
+    assert list(empty.vault("civic-argocd").keys) == ["second"]
+
+
+def test_a_purged_key_that_only_the_state_names(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.apply()
+    (shell.folder / "terraform/imports.tf").unlink()
+    founding.vault("civic-argocd").keys.clear()
+
+    assert shell.bootstrap(*SOPS, status=1).codes == ["key-gone"]
+    assert "stale" in shell.bootstrap(*SOPS, "--key", "second").warning_codes
+
+
+@pytest.mark.parametrize("what", ["key", "vault"])
+@pytest.mark.parametrize("purged", [False, True])
+def test_a_caller_who_cannot_see_deleted_objects_recovers_and_never_creates(founding, shell, shell_of, what, purged):
+    shell.bootstrap(*SOPS)
+    vault = founding.vault("civic-argocd")
+    version = vault.keys["sops-key"].url
+    if purged:
+        (founding.tenant.vaults if what == "vault" else vault.keys).clear()
+    elif what == "vault":
+        founding.soft_delete_vault(vault)
+    else:
+        founding.soft_delete_key(vault, "sops-key")
+    contributor = shell_of(("Contributor", founding.add_group("civic").id))
+
+    assert contributor.bootstrap(*SOPS, status=1).codes == ["key-gone"]
+    contributor.bootstrap(*SOPS, "--recover", "--operator", "me", status=int(purged))
+
+    vault = founding.vault("civic-argocd")
+    assert [key.url for key in (vault.keys.values() if vault else ())] == ([] if purged else [version])
+
+
+def test_code_only_and_a_rule_without_a_version_do_not_count_as_an_earlier_key(empty, shell):
+    rule = "creation_rules:\n  - azure_keyvault: https://civic-argocd.vault.azure.net/keys/sops-key\n"
+    (shell.folder / ".sops.yaml").write_text(rule)
+    shell.bootstrap(*SOPS, "--code-only")
+
+    shell.bootstrap(*SOPS)
+
+    assert list(empty.vault("civic-argocd").keys) == ["sops-key"]
+
+
+@pytest.mark.parametrize("model", [(), ("--rbac",)])
+def test_dev_does_not_get_prods_identity_by_its_default_name(empty, shell, model):
+    empty.add_cluster("dev", "civic", entra=True)
+    encrypt(shell, shell.bootstrap(*CLUSTER, *WEB, "--vault", "prod-vault", *model), "prod.yaml")
+    empty.requests.clear()
+
+    # Dev would gain prod's key, and in the first two prod would gain dev's.
+    for flags in (("--vault", "dev-vault"), ("--vault", "prod-vault", "--key", "dev-key"), ()):
+        assert (shell.bootstrap(*DEV, *WEB, *flags, *model, status=1).codes, empty.writes) == (["identity-shared"], [])
+
+    shell.bootstrap(*DEV, *WEB, "--vault", "dev-vault", *model, "--identity", "apps-web-dev")
+    assert [decrypts(empty, shell, cluster, "prod.yaml") for cluster in ("civic-aks", "dev")] == [True, False]
+
+
+@pytest.mark.parametrize("model", [(), ("--rbac",)])
+def test_a_replacement_cluster_with_the_same_grants_goes_on_with_a_warning(empty, shell, model):
+    empty.add_cluster("dev", "civic", entra=True)
+    flags = (*WEB, "--vault", "prod-vault", *model, "--role", f"Reader@{empty.add_group('civic').id}")
+    encrypt(shell, shell.bootstrap(*CLUSTER, *flags), "prod.yaml")
+
+    assert shell.bootstrap(*DEV, *flags).warning_codes == ["identity-shared"]
+
+    assert decrypts(empty, shell, "dev", "prod.yaml")
+    assert shell.bootstrap(*DEV, *flags).warning_codes == []
+    assert shell.bootstrap(*DEV, *WEB, "--vault", "dev-vault", status=1).codes == ["identity-shared"]
+
+
+def test_an_annotation_that_was_copied_from_prod_does_not_open_prod(empty, shell):
+    shell.bootstrap(*CLUSTER, *WEB, "--identity", "prod", "--vault", "prod-vault")
+    dev = empty.add_cluster("dev", "civic", entra=True)
+    dev.kube.add_account("apps", "web", {CLIENT_ID: empty.identity("prod").client_id})
+
+    assert shell.bootstrap(*DEV, *WEB, "--vault", "dev-vault", status=1).codes == ["identity-shared"]
+
+
+@pytest.mark.parametrize("out", ["terraform", "terraform-dev"])
+def test_a_second_cluster_gets_files_of_its_own_in_git(empty, shell, out):
+    empty.add_cluster("dev", "civic", entra=True)
+    flux = ("--preset", "flux", "--gitops-out", "gitops")
+    shell.bootstrap(*CLUSTER, *flux, "--identity", "prod")
+    prods = shell.files("gitops")
+
+    result = shell.bootstrap(*DEV, *flux, "--identity", "dev", "--out", out)
+
+    assert result.warning_codes == ["file-of-another-cluster"]
+    assert prods.items() < shell.files("gitops").items()
+    assert empty.identity("dev").client_id in shell.files("gitops")["civic_dev/flux-system/kustomize-controller.yaml"]
+    for flags in ((*CLUSTER, "--identity", "prod"), (*DEV, "--identity", "dev", "--out", out)):
+        assert shell.bootstrap(*flags, *flux, "--dry-run", "--check").warning_codes == []
+
+
+def test_an_account_moves_only_once_its_deferred_grant_is_there(empty, shell):
+    flags = (*CLUSTER, *ACCOUNT, "--identity", "new", "--vault", "civic-argocd", "--rbac", "--rebind")
+    old = empty.add_identity("old", "civic")
+    empty.kube.add_account("argocd", "aks-argocd", {CLIENT_ID: old.client_id})
+
+    waiting = shell.bootstrap(*flags, "--defer-grants", status=1)
+
+    assert (waiting.actions["service account"], waiting.json["proofs"]) == ("defer", [])
+    assert empty.kube.account("argocd", "aks-argocd")["metadata"]["annotations"] == {CLIENT_ID: old.client_id}
+    assert not any("aks-argocd" in name or "kubernetes_" in text for name, text in shell.files().items())
+    assert shell.bootstrap(*flags, "--operator", "me").actions["service account"] == "update"
+
+
+def test_flux_per_object_with_the_account_in_terraform(empty, shell):
+    result = shell.bootstrap(
+        *CLUSTER, "--preset", "flux", "--service-account", "apps/sops", "--account-owner", "terraform"
+    )
+
+    assert "kubernetes_service_account_v1.apps_sops" in [resource["address"] for resource in result.json["resources"]]
+
+
+@pytest.mark.parametrize("tag", ["team=caf\udce9", "caf\udce9=x"])
+def test_a_tag_that_is_not_utf_8_is_refused_before_any_write(empty, shell, tag):
+    assert (shell.bootstrap(*SOPS, "--tag", tag, status=2).codes, empty.requests) == (["invalid-input"], [])
+
+
+def test_code_only_skips_the_sops_config_of_a_file(empty, shell):
+    workload = {"service_account": "apps/web", "vault": "civic-apps"}
+    spec = {
+        "cluster": {"name": "civic-aks", "resource_group": "civic"},
+        "sops_config": ".sops.yaml",
+        "workloads": [workload],
+    }
+    (shell.folder / "provision.yaml").write_text(json.dumps(spec))
+
+    assert shell.bootstrap("-f", "provision.yaml", "--code-only").warning_codes == ["sops-config-not-edited"]
+    assert not (shell.folder / ".sops.yaml").exists()

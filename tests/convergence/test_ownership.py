@@ -1,0 +1,223 @@
+"""Who owns an object comes from the state, and what Terraform owns is never changed behind it."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.advice.following import advice_in, follow_all
+from tests.convergence import roots
+from tests.convergence.roots import AZURERM, block, write_root
+from tests.shell import ACCOUNT, CLIENT_ID, CLUSTER, SOPS, key_permissions
+
+KEY = "azurerm_key_vault_key.civic_argocd_sops_key"
+OTHER = (*CLUSTER, *ACCOUNT, "--identity", "other", "--vault", "civic-argocd")
+
+
+def follow(shell, result, code):
+    follow_all(shell, [advice for advice in advice_in(result) if advice.code == code])
+
+
+def remove(shell, pattern):
+    for path in (shell.folder / "terraform").glob(pattern):
+        path.unlink()
+
+
+def client_id_of(azure, namespace="argocd", name="aks-argocd"):
+    return azure.kube.account(namespace, name)["metadata"].get("annotations", {}).get(CLIENT_ID)
+
+
+def test_code_that_was_deleted_comes_back_at_the_addresses_of_the_state(founding, shell):
+    shell.bootstrap(*SOPS)
+    for file in ("vault-civic-argocd.tf", "imports.tf"):
+        shell.edit(file, "civic_argocd_sops_key", "renamed")
+    shell.apply()
+    remove(shell, "*.tf")
+
+    for flags in (("--exclude", "sops-key"), ("--reference", "civic-argocd"), ("--namespace", "elsewhere")):
+        refused = shell.import_(*CLUSTER, *flags, status=1)
+        assert "would-destroy" in refused.codes
+        assert "azurerm_key_vault_key.renamed" in [problem["subject"] for problem in refused.json["problems"]]
+    founding.requests.clear()
+    assert set(shell.bootstrap(*CLUSTER, "--service-account", "apps/web", status=1).codes) == {"would-destroy"}
+    assert (founding.writes, list((shell.folder / "terraform").glob("*.tf"))) == ([], [])
+
+    result = shell.import_(*CLUSTER)
+
+    assert "azurerm_key_vault_key.renamed" in [resource["address"] for resource in result.json["resources"]]
+    assert "imports.tf" not in shell.files()
+    assert shell.planned() == {}
+
+
+def test_a_state_in_a_backend_is_asked_and_a_renamed_key_gets_a_moved_block(founding, shell):
+    shell.bootstrap(*SOPS)
+    write_root(shell, {"backend.tf": 'terraform {\n  backend "local" {\n    path = "../far.tfstate"\n  }\n}\n'})
+    shell.apply()
+    remove(shell, "imports.tf")
+    shutil.rmtree(shell.folder / "terraform/.terraform")
+    shell.edit("vault-civic-argocd.tf", "civic_argocd_sops_key", "renamed")
+
+    refused = shell.import_(*CLUSTER, status=1)
+
+    assert refused.codes == ["would-destroy"]
+    write_root(shell, {"moved.tf": "\n".join(refused.commands("would-destroy"))})
+    assert shell.import_(*CLUSTER).json["files"] == []
+    assert shell.planned() == {"azurerm_key_vault_key.renamed": "move"}
+
+
+def test_where_the_state_cannot_be_read_nothing_is_written(founding, shell):
+    shell.bootstrap(*SOPS)
+    (shell.folder / "terraform/terraform.tfstate").write_text('{"version": 4, "resour')
+    founding.requests.clear()
+
+    assert shell.bootstrap(*SOPS, "--dry-run", "--check").warning_codes == ["state-unreadable"]
+    assert shell.bootstrap(*CLUSTER, "--service-account", "apps/web", status=1).codes == ["state-unreadable"]
+    assert founding.writes == []
+
+
+def test_imports_that_were_deleted_before_their_apply_are_written_again(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.terraform("init")
+    remove(shell, "imports.tf")
+
+    assert shell.bootstrap(*SOPS).json["files"] == ["terraform/imports.tf"]
+    shell.assert_imports_only(6)
+
+
+@pytest.mark.parametrize("applied", [True, False], ids=["in the state", "a pending import"])
+def test_an_account_that_terraform_owns_moves_by_an_edit(founding, shell, applied):
+    shell.bootstrap(*SOPS)
+    if applied:
+        shell.apply()
+    founding.requests.clear()
+
+    refused = shell.bootstrap(*OTHER, "--rebind", status=1)
+
+    assert (refused.codes, founding.writes) == (["managed-by-code"], [])
+    assert shell.bootstrap(*OTHER, "--rebind", "--dry-run", "--check", status=1).codes == ["managed-by-code"]
+    shell.bootstrap(*OTHER, "--no-cluster")
+    follow(shell, refused, "managed-by-code")
+    if applied:
+        shell.apply()
+    shell.bootstrap(*OTHER, "--rebind")
+    assert client_id_of(founding) == founding.identity("other").client_id
+    assert shell.planned() == {}
+
+
+def test_an_imported_account_without_annotations_is_not_patched(cluster, shell):
+    flags = (*CLUSTER, "--service-account", "cert-manager/cert-manager")
+    shell.import_(*CLUSTER, "--namespace", "cert-manager")
+    shell.apply()
+
+    refused = shell.bootstrap(*flags, status=1)
+
+    assert (refused.codes, cluster.writes) == (["managed-by-code"], [])
+    follow(shell, refused, "managed-by-code")
+    shell.apply()
+    assert client_id_of(cluster, "cert-manager", "cert-manager") == cluster.identity("cert-manager").client_id
+    assert shell.bootstrap(*flags).json["applied"] == []
+
+
+@pytest.mark.parametrize("whose", ["ours", "theirs"])
+def test_the_plan_after_a_recovery_passes_the_same_guard(founding, shell, whose):
+    vault, identity = founding.vault("civic-argocd"), founding.identity("argocd")
+    vault.policies[-1]["permissions"]["keys"] = ["Get", "WrapKey"]
+    founding.kube.add_account("argocd", "aks-argocd", {CLIENT_ID: identity.client_id})
+    shell.import_(*CLUSTER, "--account-owner", "gitops")
+    if whose == "theirs":
+        write_root(shell, {"theirs.tf": block('resource "terraform_data" "theirs"')})
+    shell.apply()
+    founding.soft_delete_vault(vault)
+
+    refused = shell.bootstrap(*SOPS, "--recover", status=1)
+
+    assert refused.commands("managed-by-code") == ['key_permissions = ["Get", "WrapKey", "Decrypt"]']
+    assert [change["action"] for change in refused.json["applied"]] == ["recover"]
+    assert key_permissions(founding.vault("civic-argocd"), identity.principal_id) == ["Get", "WrapKey"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "leads_here"),
+    [
+        ({"config_context": '"twin"'}, False),
+        ({"config_context": 'lower("TWIN")'}, False),
+        ({}, False),
+        ({"config_context": 'lower("CIVIC-AKS")'}, True),
+    ],
+    ids=["a context", "an expression", "the environment", "an expression for this cluster"],
+)
+def test_a_provider_is_used_only_when_it_is_shown_to_lead_to_the_cluster(empty, shell, settings, leads_here):
+    empty.add_cluster("twin", "civic").kube.add_account("apps", "web")
+    write_root(shell, {"main.tf": AZURERM + block('provider "kubernetes"', **settings) + roots.identity(count=0)})
+    shell = shell if settings else shell.using(KUBE_CTX="twin")
+
+    result = shell.bootstrap(*CLUSTER, "--service-account", "apps/web")
+
+    assert ("service account" in [resource["kind"] for resource in result.json["resources"]]) == leads_here
+    assert shell.planned() == {}
+
+
+def test_a_folder_with_only_another_clusters_provider_gets_one_of_its_own(empty, shell):
+    empty.add_cluster("twin", "civic", entra=True).kube.add_account("apps", "web")
+    write_root(shell, {"main.tf": block('provider "kubernetes"', config_context='"twin"')})
+
+    shell.bootstrap(*CLUSTER, "--service-account", "apps/web")
+
+    assert "provider = kubernetes.civic_aks" in shell.files()["identity-apps-web.tf"]
+    shell.assert_imports_only(3)
+
+
+def test_what_a_run_made_is_joined_to_the_code_by_id(empty, shell):
+    """The state is elsewhere, so the blocks of the first vault count as applied."""
+    shell.bootstrap(*SOPS, "--rbac")
+    remove(shell, "imports.tf")
+    fleet = {
+        "cluster": {"name": "civic-aks", "resource_group": "civic"},
+        "workloads": [
+            {"service_account": "argocd/aks-argocd", "identity": "argocd", "vault": "civic-argocd", "rbac": True},
+            {"service_account": "argocd/second", "identity": "argocd", "vault": "second-vault", "rbac": True},
+        ],
+    }
+    (shell.folder / "provision.yaml").write_text(json.dumps(fleet))
+
+    result = shell.bootstrap("-f", "provision.yaml")
+
+    assert result.warning_codes == []
+    assert "civic-argocd" not in shell.files()["imports.tf"]
+
+
+def test_a_role_that_was_made_again_under_another_id_is_moved_in_the_state(cluster, shell):
+    flags = (*CLUSTER, "--service-account", "external-dns/external-dns")
+    flags += ("--role", f"Reader@{cluster.add_group('civic').id}")
+    shell.import_(*CLUSTER, "--namespace", "external-dns")
+    shell.apply()
+    cluster.role_assignments[:] = [a for a in cluster.role_assignments if a.role_name != "Reader"]
+
+    follow(shell, shell.bootstrap(*flags, status=1), "differs")
+
+    assert shell.planned() == {}
+
+
+def test_runs_into_one_folder_take_turns(cluster, shell):
+    namespaces = ("argocd", "external-dns", "cert-manager")
+    runs = [shell.start("provision", "import", *CLUSTER, "--namespace", namespace) for namespace in namespaces]
+
+    assert [(run.communicate(), run.returncode)[1] for run in runs] == [0, 0, 0]
+    shell.assert_imports_only(15)
+
+
+def test_a_new_root_keeps_its_state_out_of_git(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.run("git", "init")
+    names = ("terraform.tfstate", "terraform.tfstate.backup", ".terraform/providers", ".terraform.lock.hcl", "a.tf")
+
+    ignored = shell.run("git", "-C", "terraform", "check-ignore", *names).stdout.split()
+
+    assert ignored == list(names[:3])
+
+
+@pytest.mark.parametrize(("version", "warned"), [("4.80", True), ("4.81", False)])
+def test_a_provider_whose_vault_api_retires_is_warned_of(founding, shell, version, warned):
+    warnings = shell.bootstrap(*SOPS, "--azurerm-version", version).json["warnings"]
+
+    assert [warning["code"] for warning in warnings] == ["provider-retires"] * warned

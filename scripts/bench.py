@@ -1,5 +1,6 @@
 """The benchmarks behind scripts/bench. Each yields rows of the table."""
 
+import multiprocessing
 import os
 import statistics
 import subprocess
@@ -8,10 +9,11 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from provision.gitops.sops import KeyUrl, Wanted, plan_edit, write_edit
 from provision.sandbox import ESTATES, Sandbox
 
 LATENCY = 0.1
@@ -36,6 +38,7 @@ AZ_LOGIN = 'az login --service-principal -u "$AZURE_CLIENT_ID" -p="$AZURE_CLIENT
 SIGN_IN_VARIABLES = ("AZURE_CLIENT", "AZURE_TENANT", "AZURE_SUBSCRIPTION", "ARM_")
 # Azure's limit on lists of identities and credentials in one subscription.
 LISTS_PER_SECOND = 5
+SOPS_KEYS = 200
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,43 @@ def throttled() -> Iterator[Row]:
     yield Row("That import under Azure's rate limits", measured, "at most 1.25 times, with progress", holds)
 
 
-BENCHMARKS = {"help": help_, "bootstrap": bootstrap, "import": import_, "scaling": scaling, "throttled": throttled}
+def plan_keys(config: Path, version: str) -> tuple[float, float]:
+    """Plans and writes a key and a folder for each workload. Returns the planning's wall time and CPU time."""
+    keys = (KeyUrl("https://fleet.vault.azure.net", f"app-{number}", version) for number in range(SOPS_KEYS))
+    wanted = [Wanted(key, rf"^apps/{key.name}/.*\.ya?ml$") for key in keys]
+    started, cpu_started = time.monotonic(), time.process_time()
+    edit = plan_edit(config, wanted)
+    times = time.monotonic() - started, time.process_time() - cpu_started
+    if edit.after.count(version.encode()) != SOPS_KEYS:
+        sys.exit(f"The plan does not hold each of the {SOPS_KEYS} keys once")
+    write_edit(edit)
+    return times
+
+
+def sops() -> Iterator[Row]:
+    times = defaultdict(list)
+    # A new process for each plan, so that no cache is warm.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for _ in range(RUNS):
+            with tempfile.TemporaryDirectory() as folder:
+                config = Path(folder, ".sops.yaml")
+                config.write_text("creation_rules:\n  - pgp: 85D77543B3D624B63CEA9E6DBC17301B491B3F21\n")
+                for work, version in (("new keys", "a" * 32), ("rotated keys", "b" * 32)):
+                    times[work].append(pool.submit(plan_keys, config, version).result())
+    for work, runs in times.items():
+        wall, cpu = map(list, zip(*runs, strict=True))
+        measured = f"{spread(wall)}; CPU {statistics.median(cpu):.2f} s"
+        yield Row(f"Planning `.sops.yaml` for {SOPS_KEYS} {work}", measured, "under 2 s", statistics.median(wall) < 2)
+
+
+BENCHMARKS = {
+    "help": help_,
+    "bootstrap": bootstrap,
+    "sops": sops,
+    "import": import_,
+    "scaling": scaling,
+    "throttled": throttled,
+}
 
 
 def main() -> None:

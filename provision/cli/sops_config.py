@@ -34,7 +34,7 @@ def plan_sops_edit(path: Path, estate: Estate, targets: Sequence[Target]) -> Con
             version = "" if _is_deleted(estate, target.key) else _NEW_VERSION
             planned = KeyUrl(estate.cloud.vault_url(target.key.parent.name), target.key.name, version)
             wanted.append(Wanted((key and KeyUrl.parse(key.url)) or planned, regex))
-    edit = plan_edit(path, wanted)
+    edit = plan_edit(path, wanted, own_folder=estate.cluster.id.name)
     if edit.changed and (unwritable := check_writable(path.resolve().parent, "--sops-config")):
         raise BadInput(unwritable)
     if deleted := dict.fromkeys(t.key.name for t in targets if t.key and _is_deleted(estate, t.key)):
@@ -71,7 +71,7 @@ def edit_sops_config(report: Report, path: Path, outcome: Outcome, approved: Con
         # All or nothing: without one workload's rule, its files would go to another's key.
         cause = f"It was left as it is, because {some_of(waiting)} could not be finished."
         report.warn([Problem("sops-config-not-edited", str(path), cause, "Run this again before you encrypt files.")])
-        return replace(edit, after=edit.before or b"", diff=[], stale_files=[])
+        return replace(edit, after=edit.before or b"", diff=[], stale=[], withheld_files=[])
     if edit.changed and approved and approved.before != edit.before:
         cause = "It changed after the plan was shown, and was left as it is."
         raise Failure(Problem("sops-config-changed", str(path), cause, "Run this again."))
@@ -96,6 +96,7 @@ def _record(report: Report, edit: ConfigEdit, *, written: bool) -> None:
         "diff": edit.diff,
         "written": written,
         "needs_updatekeys": edit.stale_files,
+        "updatekeys_withheld": edit.withheld_files,
     }
 
 
@@ -109,9 +110,9 @@ def sops_steps(estate: Estate, targets: Sequence[Target], edit: ConfigEdit | Non
             flags = ("--azure-kv", key.url, "--encrypted-regex", SECRET_FIELDS)
             yield NextStep("sops", text, (commands.sops(config, "encrypt", *flags, file=Path("secret.yaml")),))
         return
-    for path in edit.stale_files:
+    for file in edit.stale:
         text = "Move the files that lack the key, or name an old version of it. Keep old versions enabled until then."
-        yield NextStep("updatekeys", text, (commands.update_keys(edit.path, path),))
+        yield NextStep("updatekeys", text, (commands.update_keys(edit.path, file.path, file.input_type),))
     if edit.changed:
         encrypt = (commands.sops(edit.path, "encrypt", "--in-place", file=path) for path in edit.example_files)
         how = " A Secret that its rule matches is encrypted like this:" if edit.example_files else ""

@@ -18,8 +18,9 @@ def sops(config: Path | None, *words: str, file: Path) -> str:
     return command("sops", *named, *words, f"./{file}" if str(file).startswith("-") else file)
 
 
-def update_keys(config: Path | None, file: Path) -> str:
-    return sops(config, "updatekeys", "--yes", file=file)
+def update_keys(config: Path | None, file: Path, input_type: str | None = None) -> str:
+    """Only for a file whose `rekeying` was checked: sops gives it exactly the recipients of its rule."""
+    return sops(config, "updatekeys", "--yes", *(("--input-type", input_type) if input_type else ()), file=file)
 
 
 def assign_role(principal: Principal, role: str, scope: ResourceId) -> str:

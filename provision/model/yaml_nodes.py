@@ -31,6 +31,10 @@ class BadYaml(Exception):
     line: int | None = None
 
 
+class YamlTooLarge(BadYaml):
+    """It may be valid, but is past the limits."""
+
+
 @dataclass(frozen=True)
 class Entry:
     key: ScalarNode
@@ -125,7 +129,7 @@ class _BoundedComposer(Composer):
         self._nodes += nodes
         self._deepest = max(self._deepest, self._level + depth)
         if self._deepest > self.max_depth:
-            raise BadYaml(f"It nests more than {self.max_depth} levels deep.", "Flatten it.", line)
+            raise YamlTooLarge(f"It nests more than {self.max_depth} levels deep.", "Flatten it.", line)
         if self._nodes > MAX_NODES:
             cause = f"It holds more than {MAX_NODES:,} keys and values once its aliases are written out."
-            raise BadYaml(cause, "Split it, or use fewer aliases.", line)
+            raise YamlTooLarge(cause, "Split it, or use fewer aliases.", line)

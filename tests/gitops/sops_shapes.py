@@ -17,6 +17,7 @@ WORDS = {
     "PGP": PGP,
 }
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n  password: hunter2\n"
+CIPHERTEXT = "ENC[AES256_GCM,data:eA==,iv:eA==,tag:eA==,type:str]"
 
 SHAPES = {
     "only comments": r"""
@@ -233,14 +234,20 @@ def edited(folder, content, *wanted):
     return edit
 
 
+def keys_of_run(text):
+    """A key joins another's rule only in a run that names both."""
+    return [Wanted(KEY), Wanted(OTHER)] if VERSIONS["V3"] in filled(text) else [Wanted(KEY)]
+
+
 def codes(edit):
     return [warning.code for warning in edit.warnings]
 
 
 def put_encrypted(path, *keys, age=0, body=SECRET):
     """With just the metadata that is read; test_sops_real.py has files from sops itself."""
-    entries = ", ".join(f"{{vault_url: '{k.vault_url}', name: {k.name}, version: {k.version}}}" for k in keys)
+    entries = ", ".join(f"{{vault_url: '{k.vault_url}', name: {k.name}, version: {k.version}, enc: x}}" for k in keys)
     path.parent.mkdir(parents=True, exist_ok=True)
-    metadata = f"  azure_kv: [{entries}]\n  age: [{'{recipient: a},' * age}]\n  mac: ENC[AES256_GCM,data:x]\n"
-    path.write_text(f"{body}sops:\n{metadata}")
+    metadata = f"  azure_kv: [{entries}]\n  age: [{f'{{recipient: {AGE}, enc: x}},' * age}]\n  mac: {CIPHERTEXT}\n"
+    metadata += "  lastmodified: today\n  encrypted_regex: ^stringData$\n"
+    path.write_text(f"{body.replace('hunter2', CIPHERTEXT)}sops:\n{metadata}")
     return path

@@ -1,11 +1,13 @@
 import codecs
+import cProfile
+import pstats
 from dataclasses import replace
 
 import pytest
 
 from provision.gitops.sops import Wanted, plan_edit, read_config, write_edit
 from provision.model.problems import BadInput, Failure
-from tests.gitops.sops_shapes import KEY, OTHER, SHAPES, codes, edited, filled, put_encrypted, sides
+from tests.gitops.sops_shapes import KEY, OTHER, SHAPES, codes, edited, filled, keys_of_run, put_encrypted, sides
 
 CATCH_ALL = "creation_rules:\n  - age: AGE\n"
 SAVED = {
@@ -21,7 +23,7 @@ SAVED = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_only_the_expected_bytes_change(tmp_path, shape, saved):
     before, after = map(SAVED[saved], sides(SHAPES[shape]))
-    edited(tmp_path, before)
+    edited(tmp_path, before, *keys_of_run(SHAPES[shape]))
     assert (tmp_path / ".sops.yaml").read_bytes() == after
 
 
@@ -104,7 +106,7 @@ def test_a_failed_write_is_a_problem(tmp_path):
 )
 def test_what_cannot_be_edited_safely_is_refused_with_its_line(tmp_path, text, line, words):
     with pytest.raises(BadInput) as failure:
-        edited(tmp_path, text)
+        edited(tmp_path, text, *keys_of_run(text))
     (problem,) = failure.value.problems
     assert (problem.code, problem.subject) == ("invalid-sops-config", f"{tmp_path}/.sops.yaml:{line}")
     assert words in problem.cause
@@ -212,14 +214,15 @@ IN_GROUP = "{azure_keyvault: [{vaultUrl: 'VAULT', key: other, version: V3}]}"
 
 
 def recipients(edit, path):
-    return [([key.name for key in group.keys], group.others) for group in read_config(edit.path).rule_for(path).groups]
+    groups = read_config(edit.path).rule_for(path).groups
+    return [([key.name for key in group.keys], len(group.others)) for group in groups]
 
 
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
         ("azure_keyvault: OTHER", [(["sops-key"], 0)]),
-        ("age: AGE\n  azure_keyvault: OTHER, VAULT/keys/ops/1", [(["ops", "sops-key"], 1)]),
+        ("age: AGE\n  azure_keyvault: OTHER, VAULT/keys/ops/1", [(["sops-key"], 1)]),
         ("azure_keyvault: ['OTHER']", [(["sops-key"], 0)]),
         (f"key_groups: [{{age: [AGE]}}, {IN_GROUP}]", [([], 1), (["sops-key"], 0)]),
         (f"key_groups: [{{merge: [{IN_GROUP}], age: [AGE]}}]", [(["sops-key"], 1)]),
@@ -231,15 +234,13 @@ def test_a_later_workload_does_not_inherit_the_key_of_another(tmp_path, fields, 
     assert "sops-key-beyond-its-files" not in codes(edit)
 
 
-@pytest.mark.parametrize(
-    ("age", "keys", "code"),
-    [(0, ["other", "sops-key"], "sops-key-beyond-its-files"), (1, ["sops-key"], "sops-drops-recipients")],
-)
-def test_it_is_inherited_only_as_the_one_way_into_a_file(tmp_path, age, keys, code):
+@pytest.mark.parametrize("age", [0, 1])
+def test_it_is_inherited_where_an_encrypted_file_has_it(tmp_path, age):
     file = put_encrypted(tmp_path / "apps/pay/a.yaml", OTHER, age=age)
-    edit = edited(tmp_path, "creation_rules:\n- path_regex: ^apps/\n  age: AGE\n  azure_keyvault: OTHER\n", *NESTED)
-    assert (recipients(edit, "apps/pay/a.yaml"), edit.stale_files) == ([(keys, 1)], [file])
-    assert "apps/pay/a.yaml" in edit.warnings[codes(edit).index(code)].cause
+    before = "creation_rules:\n- path_regex: ^apps/\n  azure_keyvault: OTHER\n" + "  age: AGE\n" * age
+    edit = edited(tmp_path, before, *NESTED)
+    assert (recipients(edit, "apps/pay/a.yaml"), edit.stale_files) == ([(["other", "sops-key"], age)], [file])
+    assert "apps/pay/a.yaml" in edit.warnings[codes(edit).index("sops-key-beyond-its-files")].cause
 
 
 def test_a_key_that_is_left_in_a_wider_rule_is_warned_of(tmp_path):
@@ -323,3 +324,79 @@ def test_port_443_which_sops_cannot_use_is_never_written_and_is_warned_of(tmp_pa
 def test_a_name_that_sops_does_not_look_for_is_warned_of(tmp_path):
     (tmp_path / ".sops.yml").write_text(filled("creation_rules:\n- azure_keyvault: NEW\n"))
     assert codes(plan_edit(tmp_path / ".sops.yml", [Wanted(KEY)])) == ["sops-config-name"]
+
+
+DEFAULT_RULE = "creation_rules:\n- path_regex: \\.ya?ml$\n  azure_keyvault: OTHER\n"
+PROD_RULE = "creation_rules:\n- path_regex: ^prod/\n  azure_keyvault: OTHER\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "regex", "file"),
+    [
+        ("creation_rules:\n- azure_keyvault: OTHER\n", None, None),
+        (f"creation_rules:\n- key_groups: [{IN_GROUP}]\n", None, None),
+        (DEFAULT_RULE, r"\.ya?ml$", None),
+        (DEFAULT_RULE, r"\.enc\.yaml$", None),
+        (DEFAULT_RULE, "^apps/", "apps/prod/a.yaml"),
+        (PROD_RULE, "^prod/", None),
+        (PROD_RULE, r"^(prod)/", None),
+        (None, None, "a.yaml"),
+        (CATCH_ALL, None, "a.yaml"),
+    ],
+)
+def test_a_key_does_not_get_the_files_of_a_key_that_the_run_does_not_name(tmp_path, before, regex, file):
+    if file:
+        put_encrypted(tmp_path / file, OTHER)
+    with pytest.raises(BadInput) as failure:
+        edited(tmp_path, before, Wanted(KEY, regex))
+    assert [problem.code for problem in failure.value.problems] == ["sops-files-of-another-key"]
+
+
+def test_a_narrower_rule_leaves_out_such_a_key_and_says_so(tmp_path):
+    put_encrypted(tmp_path / "prod/a.yaml", OTHER, age=1)
+    edit = edited(tmp_path, f"{DEFAULT_RULE}  age: AGE\n", Wanted(KEY, "^dev/"))
+    assert [recipients(edit, path) for path in ("dev/a.yaml", "prod/a.yaml")] == [[(["sops-key"], 1)], [(["other"], 1)]]
+    assert ("sops-key-not-copied" in codes(edit), edit.stale_files) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ("azure_keyvault: NEW\n  age: AGE", None),
+        ("azure_keyvault: NEW", "sops-drops-recipients"),
+        ("azure_keyvault: NEW\n  age: age1another", "sops-drops-recipients"),
+        ("azure_keyvault: NEW\n  age: AGE\n  pgp: PGP", "sops-adds-recipients"),
+        (
+            "key_groups: [{age: [AGE]}, {azure_keyvault: [{vaultUrl: 'VAULT', key: sops-key, version: V2}]}]",
+            "sops-drops-recipients",
+        ),
+    ],
+)
+def test_a_file_is_listed_for_updatekeys_only_if_its_recipients_stay(tmp_path, fields, code):
+    file = put_encrypted(tmp_path / "a.yaml", replace(KEY, version="old"), age=1)
+    edit = edited(tmp_path, f"creation_rules:\n- {fields}\n")
+    assert (edit.stale_files, edit.withheld_files) == (([], [file]) if code else ([file], []))
+    assert [found for found in codes(edit) if found.endswith("-recipients")] == ([code] if code else [])
+
+
+@pytest.mark.parametrize(
+    "text", ["replicas: 2\nimage: {tag: v1}\n", "stores: [a]\nb: c\n", "# No values yet\n", "- a\n"]
+)
+def test_another_kind_of_file_is_not_taken_for_a_configuration(tmp_path, text):
+    (tmp_path / "values.yaml").write_text(text)
+    with pytest.raises(BadInput) as failure:
+        plan_edit(tmp_path / "values.yaml", [Wanted(KEY)])
+    assert [problem.code for problem in failure.value.problems] == ["invalid-sops-config"]
+
+
+@pytest.mark.parametrize("before", [None, CATCH_ALL, '{"creation_rules": [{"age": "AGE"}]}'])
+def test_the_file_is_parsed_as_often_for_many_keys_as_for_two(tmp_path, before):
+    def parses(keys):
+        (folder := tmp_path / str(keys)).mkdir()
+        wanted = [Wanted(replace(KEY, name=f"k{n}"), f"^apps/{n}/" if n % 2 else None) for n in range(keys)]
+        with cProfile.Profile() as profile:
+            edit = edited(folder, before, *wanted)
+        assert recipients(edit, f"apps/{keys - 1}/a.yaml")[0][0] == [f"k{keys - 1}"]
+        return pstats.Stats(profile).get_stats_profile().func_profiles["compose"].ncalls
+
+    assert parses(20) == parses(2)

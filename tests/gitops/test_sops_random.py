@@ -6,7 +6,8 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from provision.gitops.sops import Wanted
+from provision.gitops.sops import KeyUrl, Wanted
+from provision.model.problems import BadInput
 from tests.gitops.sops_shapes import KEY, OTHER, VERSIONS, edited, filled
 
 PATTERNS = ["^prod/", "^prod/db/", "^(dev|prod)/", r"\.ya?ml$", r"\.enc\.yaml$", r"\.tfvars$", r"^dev/.*\.yaml$", ".*"]
@@ -49,7 +50,15 @@ def test_an_edit_only_adds_and_keeps_the_recipients(tmp_path, seed):
         Wanted(chance.choice([KEY, OTHER]), chance.choice([None, *PATTERNS])) for _ in range(chance.randint(1, 3))
     ]
     (tmp_path / ".sops.yaml").write_bytes(before.encode())
-    edit = edited(tmp_path, None, *wanted)
+    # Every other run names the file's own Key Vault keys too, and so may join their rules.
+    if seed % 2:
+        keys = [KEY, *map(KeyUrl.parse, re.findall(r"https://v/keys/who-\d/1", before))]
+        wanted += [Wanted(key, "^elsewhere/") for key in keys]
+    try:
+        edit = edited(tmp_path, None, *wanted)
+    except BadInput as refused:
+        assert ({problem.code for problem in refused.problems}, seed % 2) == ({"sops-files-of-another-key"}, 0)
+        return
     after = edit.after.decode()
 
     remaining = iter(after.replace(VERSIONS["V1"], VERSIONS["V2"]))
@@ -58,8 +67,10 @@ def test_an_edit_only_adds_and_keeps_the_recipients(tmp_path, seed):
     for path in PATHS:
         old, new = rule_for(before, path), rule_for(after, path)
         if old and "sops-rules-overlap" not in warned:
-            assert re.findall(r"who-\w+", str(old)) == re.findall(r"who-\w+", str(new))
+            assert re.findall(r"(?<!/)who-\w+", str(old)) == re.findall(r"(?<!/)who-\w+", str(new))
             assert len(old.get("key_groups", [])) == len(new.get("key_groups", []))
+        if not seed % 2 and "keys/who-" in str(new) and len(new.get("key_groups", [])) < 2:
+            assert ("/sops-key/" in str(new), "/other/" in str(new)) == ("/sops-key/" in str(old), False)
         for item in wanted:
             shared = any(other.path_regex == new.get("path_regex") for other in wanted if other != item)
             if item.path_regex and re.search(item.path_regex, path) and "tfvars" not in item.path_regex:

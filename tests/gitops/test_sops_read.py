@@ -1,7 +1,7 @@
 import pytest
 
-from provision.gitops.sops import KeyGroup, KeyUrl, find_files, read_config, read_encrypted, why_bad_regex
-from tests.gitops.sops_shapes import KEY, OTHER, SECRET, filled, put_encrypted
+from provision.gitops.sops import FaultKind, KeyGroup, KeyUrl, find_files, read_config, read_encrypted, why_bad_regex
+from tests.gitops.sops_shapes import AGE, KEY, OTHER, SECRET, filled, put_encrypted
 
 
 def config_of(folder, text):
@@ -41,7 +41,7 @@ def test_a_rule_tells_what_sops_uses_and_what_it_ignores(tmp_path):
         - {vaulturl: "VAULT", key: other}
     """
     (rule,) = config_of(tmp_path, text).rules
-    assert (rule.line, rule.groups, rule.bad_urls) == (2, (KeyGroup((OTHER,), 1),), (8,))
+    assert (rule.line, rule.groups, rule.bad_urls) == (2, (KeyGroup((OTHER,), (f"age {AGE}",)),), (8,))
     assert (rule.unknown_fields, rule.ignored_azure_line) == ((("azure_kv", 2),), 3)
 
 
@@ -78,7 +78,7 @@ def test_every_document_is_read(tmp_path, newline):
     path = put_encrypted(tmp_path / "a.yaml", KEY, age=2)
     path.write_text(f"a: b\n---\n{path.read_text()}", encoding="utf-16", newline=newline)
     documents = [(d.line, d.groups, d.is_secret) for d in read_encrypted(path).documents]
-    assert documents == [(1, (), False), (3, (KeyGroup((KEY,), 2),), True)]
+    assert documents == [(1, (), False), (3, (KeyGroup((KEY,), (f"age {AGE}",) * 2),), True)]
 
 
 @pytest.mark.parametrize("text", ["", SECRET, "a: {{ .Values.a }\nsops:\n", "sops: {on: true}\na: ENC[AES256_GCM,x]"])
@@ -88,5 +88,6 @@ def test_other_files_are_not_encrypted(tmp_path, text):
 
 
 def test_a_broken_encrypted_file_is_reported_without_its_content(tmp_path):
-    file = read_encrypted(put_encrypted(tmp_path / "a.yaml", KEY, body="a: *hunter2\n"))
-    assert (file.documents, file.unreadable) == ((), "It looks encrypted, but cannot be parsed at line 1.")
+    file = read_encrypted(put_encrypted(tmp_path / "a.yaml", KEY, body="a: *canary\n"))
+    assert (file.documents, [(fault.kind, fault.line) for fault in file.faults]) == ((), [(FaultKind.DAMAGED, 1)])
+    assert "canary" not in file.unreadable

@@ -2,12 +2,13 @@
 
 import subprocess
 import tempfile
+from dataclasses import replace
 
 import pytest
 from ruamel.yaml import YAML
 
 from provision.gitops.sops import KeyGroup, KeyUrl, Wanted, read_config, read_encrypted
-from tests.gitops.sops_shapes import AGE, SECRET, SHAPES, VAULT, edited, filled, sides
+from tests.gitops.sops_shapes import AGE, SECRET, SHAPES, VAULT, edited, filled, keys_of_run, sides
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,8 @@ def words_for(versions):
 def test_sops_encrypts_to_the_key_and_to_everyone_else(shell, versions, pgp, shape):
     home, fingerprint = pgp
     before, _ = sides(SHAPES[shape], PGP=fingerprint, **words_for(versions))
-    edited(shell.folder, before.removesuffix("\n").encode(), Wanted(KeyUrl(VAULT, "sops-key", versions["V2"])))
+    wanted = [Wanted(replace(w.key, version=words_for(versions)[w.key.version])) for w in keys_of_run(SHAPES[shape])]
+    edited(shell.folder, before.removesuffix("\n").encode(), *wanted)
     (shell.folder / "secret.yaml").write_text(SECRET)
     output = shell.using(GNUPGHOME=home).run("sops", "encrypt", "secret.yaml").stdout
     metadata = YAML(typ="safe").load(output)["sops"]
@@ -69,7 +71,7 @@ def test_updatekeys_brings_stale_files_of_every_format_up_to_date(shell, version
     shell.run("sops", "updatekeys", "--yes", *edit.stale_files)
     assert edited(folder, None, wanted).stale_files == []
     documents = [document for path in edit.stale_files for document in read_encrypted(path).documents]
-    assert [document.groups for document in documents] == [(KeyGroup((key,), 1),)] * 6
+    assert [document.groups for document in documents] == [(KeyGroup((key,), (f"age {AGE}",)),)] * 6
     assert "hunter2" in shell.run("sops", "decrypt", "a.yaml").stdout
 
 

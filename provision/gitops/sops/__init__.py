@@ -2,11 +2,14 @@
 
 from provision.gitops.sops.config import AZURE, Rule, SopsConfig, meant_field, read_config
 from provision.gitops.sops.edit import ConfigEdit, plan_edit
-from provision.gitops.sops.encrypted import EncryptedDocument, EncryptedFile, read_encrypted
-from provision.gitops.sops.files import CONFIG_NAME, FoundFile, find_files
+from provision.gitops.sops.encrypted import EncryptedDocument, EncryptedFile, Fault, FaultKind, read_encrypted
+from provision.gitops.sops.files import FoundFile, find_files
 from provision.gitops.sops.keys import KeyGroup, KeyUrl, Wanted
 from provision.gitops.sops.patterns import why_bad_regex
 from provision.gitops.sops.placement import SECRET_FIELDS
+from provision.gitops.sops.plain_secrets import plain_secrets
+from provision.gitops.sops.rekey import Rekeying, rekeying
+from provision.gitops.sops.source import CONFIG_NAME
 from provision.gitops.sops.write import write_edit
 
 __all__ = [
@@ -16,17 +19,22 @@ __all__ = [
     "ConfigEdit",
     "EncryptedDocument",
     "EncryptedFile",
+    "Fault",
+    "FaultKind",
     "FoundFile",
     "KeyGroup",
     "KeyUrl",
+    "Rekeying",
     "Rule",
     "SopsConfig",
     "Wanted",
     "find_files",
     "meant_field",
+    "plain_secrets",
     "plan_edit",
     "read_config",
     "read_encrypted",
+    "rekeying",
     "why_bad_regex",
     "write_edit",
 ]

@@ -6,11 +6,20 @@ from itertools import combinations
 
 from provision.gitops.sops.config import AZURE, Rule, SopsConfig, meant_field
 from provision.gitops.sops.encrypted import EncryptedFile
-from provision.gitops.sops.examples import SECRET_PATHS, folder_of, is_yaml, narrower, shared, typical, within
-from provision.gitops.sops.files import CONFIG_NAME
+from provision.gitops.sops.examples import (
+    SECRET_PATHS,
+    folder_of,
+    is_catch_all,
+    is_yaml,
+    narrower,
+    shared,
+    typical,
+    within,
+)
 from provision.gitops.sops.keys import KeyUrl, Wanted
 from provision.gitops.sops.patterns import matches
 from provision.gitops.sops.placement import SECRET_FIELDS, keys_for
+from provision.gitops.sops.source import CONFIG_NAME
 from provision.model.problems import Problem, some_of
 
 Files = Mapping[str, EncryptedFile]
@@ -25,18 +34,8 @@ class Done:
     secrets_only: set[str] = field(default_factory=set)
     # A new rule, and an old one from which it may take files.
     overlaps: list[tuple[str, str]] = field(default_factory=list)
-
-
-def stale_paths(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> list[str]:
-    def lacks(file: EncryptedFile, key: KeyUrl) -> bool:
-        same = key.same_version if key.version else key.same_key
-        return any(document.groups and not any(map(same, document.keys)) for document in file.documents)
-
-    return [
-        path
-        for path, file in files.items()
-        if (rule := config.rule_for(path)) and any(rule.holds(w.key) and lacks(file, w.key) for w in wanted)
-    ]
+    # By new rule: the Key Vault keys, not of this run, that had its files until now and are not in it.
+    not_copied: dict[str, list[str]] = field(default_factory=dict)
 
 
 def example_paths(config: SopsConfig, wanted: Sequence[Wanted]) -> list[str]:
@@ -55,6 +54,10 @@ def about_changes(config: SopsConfig, done: Done) -> Iterator[Problem]:
             yield Problem("sops-rules-overlap", subject, cause, "If that is wrong, move this rule up.")
         if regex not in done.joined or config.shadowed_by(rule):
             continue
+        if left_out := done.not_copied.get(regex):
+            cause = f"New files that match {regex} are not encrypted for {some_of(left_out)}, unlike until now."
+            next_step = "That is right for another cluster's key. Add a backup key to this rule by hand."
+            yield Problem("sops-key-not-copied", subject, cause, next_step)
         if regex in done.secrets_only:
             cause = "Only Secrets may be encrypted under this rule: all but data and stringData stays in plain text."
             next_step = "Keep Helm values and the like out of it, or remove its encrypted_regex: sops will not object."
@@ -73,15 +76,22 @@ def about_rules(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> I
         cause = f"By itself, sops finds only a file named {CONFIG_NAME}."
         yield Problem("sops-config-name", str(config.path), cause, "Rename it, or pass it to sops with --config.")
     named = {item.path_regex for item in wanted}
+    paths_of: dict[int, list[str]] = {}
+    for path in files:
+        if rule := config.rule_for(path):
+            paths_of.setdefault(rule.index, []).append(path)
     for item in wanted:
-        holders = [rule for rule in config.rules if rule.holds(item.key) and not config.shadowed_by(rule)]
+        holders = config.holders(item.key)
         for rule in holders:
             yield from _about_holder(config, rule, item.key)
+            if not item.path_regex:
+                yield from _about_company(config, rule)
         for rule in config.rules:
             if not rule.holds(item.key):
                 # A rule that another workload asked for is meant to differ.
-                earlier = rule.path_regex not in named and any(rule.index < holder.index for holder in holders)
-                yield from _about_other(config, rule, item, files, earlier)
+                earlier = rule.path_regex not in named and bool(holders) and rule.index < holders[-1].index
+                if earlier or rule.index in paths_of:
+                    yield from _about_other(config, rule, item, paths_of.get(rule.index, []), earlier)
 
 
 def about_patterns(config: SopsConfig, wanted: Sequence[Wanted]) -> Iterator[Problem]:
@@ -92,10 +102,12 @@ def about_patterns(config: SopsConfig, wanted: Sequence[Wanted]) -> Iterator[Pro
             )
             yield Problem("sops-key-without-files", str(config.path), cause, "Change one of the patterns.")
     for one, other in combinations(dict.fromkeys(item.path_regex for item in wanted if item.path_regex), 2):
+        if not (paths := shared(one, other, config.patterns)):
+            continue
         keys = {*keys_for(one, wanted).keys}, {*keys_for(other, wanted).keys}
         if keys[0] == keys[1] or narrower(one, other) or narrower(other, one):
             continue
-        for path in _likeliest_first(shared(one, other)):
+        for path in _likeliest_first(paths):
             rule = config.rule_for(path)
             if not rule or rule.path_regex not in (one, other):
                 continue
@@ -129,19 +141,8 @@ def about_strays(config: SopsConfig, wanted: Sequence[Wanted], files: Files) -> 
                 if config.rule_for(path) is rule and any(document.holds(key) for document in file.documents)
             ]:
                 cause += f" Encrypted with it: {some_of(users, 10)}."
-                next_step = "Once their readers have another key, remove it here and run `sops updatekeys` on them."
+                next_step = "Give whoever reads them another key first. Only then remove it here, and from the files."
             yield Problem("sops-key-beyond-its-files", f"{config.path}:{rule.line}", cause, next_step)
-
-
-def about_files(config: SopsConfig, wanted: Sequence[Wanted], files: Files, stale: Sequence[str]) -> Iterator[Problem]:
-    for path, file in files.items():
-        rule = config.rule_for(path)
-        if rule and file.unreadable and any(rule.holds(item.key) for item in wanted):
-            next_step = "If sops encrypted it, repair it and run `sops updatekeys` on it."
-            yield Problem("sops-file-unreadable", str(file.path), file.unreadable, next_step)
-    if losers := [path for path in stale if _loses_recipients(files[path], config.rule_for(path))]:
-        cause = f"`sops updatekeys` would remove recipients that are not in the rule from {some_of(losers)}."
-        yield Problem("sops-drops-recipients", str(config.path), cause, "First add those who still need access.")
 
 
 def _example(config: SopsConfig, item: Wanted) -> str | None:
@@ -159,9 +160,12 @@ def _likeliest_first(paths: Sequence[str]) -> list[str]:
     return sorted(paths, key=rank)
 
 
-def _loses_recipients(file: EncryptedFile, rule: Rule | None) -> bool:
-    assert rule
-    return any(document.others > rule.others or not all(map(rule.holds, document.keys)) for document in file.documents)
+def _about_company(config: SopsConfig, rule: Rule) -> Iterator[Problem]:
+    keys = dict.fromkeys(key.recipient for key in rule.keys)
+    if len(keys) > 1 and len(rule.groups) == 1 and is_catch_all(rule.path_regex):
+        cause = f"Each of {some_of(keys)} opens every file that is encrypted under this rule."
+        next_step = "If these keys are for different workloads or clusters, give each a --sops-path-regex."
+        yield Problem("sops-keys-share-rule", f"{config.path}:{rule.line}", cause, next_step)
 
 
 def _about_holder(config: SopsConfig, rule: Rule, key: KeyUrl) -> Iterator[Problem]:
@@ -183,14 +187,18 @@ def _about_holder(config: SopsConfig, rule: Rule, key: KeyUrl) -> Iterator[Probl
         yield Problem("sops-ignored-field", f"{config.path}:{rule.ignored_azure_line}", cause, next_step)
 
 
-def _about_other(config: SopsConfig, rule: Rule, item: Wanted, files: Files, earlier: bool) -> Iterator[Problem]:
+def _about_other(config: SopsConfig, rule: Rule, item: Wanted, paths: list[str], earlier: bool) -> Iterator[Problem]:
+    """`paths` are those of the rule's encrypted files."""
+
     def taken(path: str) -> bool:
-        meant = matches(item.path_regex, path) if item.path_regex else is_yaml(path)
+        meant = item.path_regex in config.patterns.matching(path) if item.path_regex else is_yaml(path)
         return meant and config.rule_for(path) is rule
 
-    existing = list(filter(taken, files))
-    if existing or (earlier and any(map(taken, shared(item.path_regex or "", rule.path_regex)))):
+    existing = list(filter(taken, paths))
+    if existing or (earlier and any(map(taken, shared(item.path_regex or "", rule.path_regex, config.patterns)))):
         what = some_of(existing) or f"the files that match {rule.path_regex}"
-        cause = f"This rule is the first to match {what}, and it does not name {item.key.name}."
+        cause = f"This rule is the first to match {what}, and it does not name {item.key.recipient}."
         next_step = "If the workload has to decrypt them, run this again with a --sops-path-regex for just those files."
+        if rule.keys:
+            next_step = "That is right if they are another workload's or cluster's. If not, add the key to it by hand."
         yield Problem("sops-rule-without-key", f"{config.path}:{rule.line}", cause, next_step)

@@ -1,16 +1,19 @@
 """What a `.sops.yaml` means to sops."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from provision.gitops.sops.examples import examples
-from provision.gitops.sops.keys import OTHER_KINDS, KeyGroup, KeyUrl, Recipients
-from provision.gitops.sops.patterns import matches, why_bad_regex
-from provision.gitops.sops.source import Source, comma_list, invalid, plain, read_bytes
+from provision.gitops.sops.keys import KeyGroup, KeyUrl, Recipients
+from provision.gitops.sops.other_keys import OTHER_KINDS, other_key
+from provision.gitops.sops.patterns import PatternSet, why_bad_regex
+from provision.gitops.sops.source import RULES, Source, comma_list, invalid, plain, read_bytes
 from provision.model.problems import near_names
 from provision.model.yaml_nodes import Entry, entries, is_null, line_of
 
@@ -45,16 +48,21 @@ class Rule(Recipients):
 class SopsConfig:
     path: Path
     rules: tuple[Rule, ...]
+    # Holds at least the patterns of the rules.
+    patterns: PatternSet = field(compare=False, repr=False)
 
     def rule_for(self, relative_path: str | PurePath) -> Rule | None:
-        path = str(relative_path)
-        return next((rule for rule in self.rules if matches(rule.path_regex, path)), None)
+        return self._first_of(self.patterns.matching(str(relative_path)))
+
+    def holders(self, key: KeyUrl) -> list[Rule]:
+        """The rules that name the key and are not dead."""
+        return [rule for rule in self.rules if rule.holds(key) and not self.shadowed_by(rule)]
 
     def shadowed_by(self, rule: Rule) -> Rule | None:
         """For a dead rule, an earlier one that takes its files. Judged by example paths where it is not obvious."""
-        for earlier in self.rules[: rule.index]:
-            if earlier.path_regex in ("", rule.path_regex):
-                return earlier
+        earlier = self._first_of(("", rule.path_regex))
+        if earlier and earlier.index < rule.index:
+            return earlier
         first = None
         for path in examples(rule.path_regex):
             taker = self.rule_for(path)
@@ -62,6 +70,15 @@ class SopsConfig:
                 return None
             first = first or taker
         return first
+
+    def _first_of(self, patterns: Iterable[str]) -> Rule | None:
+        indices = [self._indices[pattern] for pattern in patterns if pattern in self._indices]
+        return self.rules[min(indices)] if indices else None
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        """Of the first rule with each pattern."""
+        return {rule.path_regex: rule.index for rule in reversed(self.rules)}
 
 
 def read_config(path: Path) -> SopsConfig:
@@ -74,8 +91,20 @@ def read_config(path: Path) -> SopsConfig:
 
 def parse_config(source: Source) -> SopsConfig:
     reader = _Reader(source.path)
-    nodes = reader.items(reader.fields(source.root, "The file"), "creation_rules") if source.root else []
-    return SopsConfig(source.path, tuple(reader.rule(index, node) for index, node in enumerate(nodes)))
+    nodes = reader.items(reader.fields(source.root, "The file"), RULES) if source.root else []
+    rules = tuple(reader.rule(index, node) for index, node in enumerate(nodes))
+    return SopsConfig(source.path, rules, pattern_set(source.path, (rule.path_regex for rule in rules)))
+
+
+def parse_rule(path: Path, index: int, node: Node) -> Rule:
+    return _Reader(path).rule(index, node)
+
+
+def pattern_set(path: Path, patterns: Iterable[str]) -> PatternSet:
+    try:
+        return PatternSet(("", *patterns))
+    except ValueError as error:
+        raise invalid(path, None, str(error), "Make them simpler, or give a folder its own .sops.yaml.") from error
 
 
 def meant_field(unknown: str) -> str | None:
@@ -130,14 +159,23 @@ class _Reader:
 
     def own_group(self, fields: dict[str, Entry]) -> KeyGroup:
         keys = self.parsed([(KeyUrl.parse(url), line) for url, line in self.words(fields, AZURE)])
-        return KeyGroup(keys, sum(len(self.words(fields, name)) for name in _RULE_OTHERS))
+        kinds = zip(OTHER_KINDS, _RULE_OTHERS, strict=True)
+        return KeyGroup(
+            keys, tuple(other_key(kind, word) for kind, name in kinds for word, _ in self.words(fields, name))
+        )
 
     def group(self, node: Node) -> KeyGroup:
         fields = self.fields(node, "A key group", (*OTHER_KINDS, AZURE, "merge"))
         merged = [self.group(item) for item in self.items(fields, "merge")]
         keys = self.parsed([(key_in_group(item), line_of(item)) for item in self.items(fields, AZURE)])
-        others = sum(len(self.items(fields, name)) for name in OTHER_KINDS)
-        return KeyGroup((*(key for g in merged for key in g.keys), *keys), others + sum(g.others for g in merged))
+        others = [
+            other_key(kind, entry)
+            for kind in OTHER_KINDS
+            for item in map(plain, self.items(fields, kind))
+            for entry in (comma_list(item) if isinstance(item, str) else [item])
+        ]
+        merged.append(KeyGroup(keys, tuple(others)))
+        return KeyGroup(tuple(key for g in merged for key in g.keys), tuple(name for g in merged for name in g.others))
 
     def parsed(self, found: list[tuple[KeyUrl | None, int]]) -> tuple[KeyUrl, ...]:
         self.bad_urls += [line for key, line in found if key is None]

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from provision.gitops.sops import advice, placement
-from provision.gitops.sops.config import Rule
+from provision.gitops.sops import advice, placement, stale
+from provision.gitops.sops.config import Rule, pattern_set
 from provision.gitops.sops.draft import Draft
+from provision.gitops.sops.encrypted import EncryptedFile
 from provision.gitops.sops.examples import is_yaml, other_kinds, typical, why_misses
 from provision.gitops.sops.files import governed_files
 from provision.gitops.sops.keys import KeyUrl, Wanted
-from provision.gitops.sops.patterns import matches, why_bad_regex
+from provision.gitops.sops.patterns import why_bad_regex
 from provision.gitops.sops.placement import NewRule
+from provision.gitops.sops.rewrite import Rewriter
+from provision.gitops.sops.sharing import Sharing, refusal
 from provision.gitops.sops.source import Source, invalid, read_bytes
-from provision.model.problems import Problem
+from provision.model.problems import BadInput, Problem
 
 
 @dataclass(frozen=True)
@@ -25,55 +28,76 @@ class ConfigEdit:
     diff: list[str]
     # Their lines are those of `after`.
     warnings: list[Problem]
-    # Those that need `sops updatekeys`, as `path.parent / relative path`.
-    stale_files: list[Path]
+    # Those that need `sops updatekeys`, which changes no recipient unasked. Paths are `path.parent / relative path`.
+    stale: list[EncryptedFile]
+    # Those that need it too, but would lose or gain a recipient. A warning says which.
+    withheld_files: list[Path]
     # For each key, a path that its rule takes, in the same form.
     example_files: list[Path]
+
+    @property
+    def stale_files(self) -> list[Path]:
+        return [file.path for file in self.stale]
 
     @property
     def changed(self) -> bool:
         return self.after != (self.before or b"")
 
 
-def plan_edit(path: Path, wanted: Sequence[Wanted]) -> ConfigEdit:
-    """Only reads. Raises BadInput."""
+def plan_edit(path: Path, wanted: Sequence[Wanted], own_folder: str = "FOLDER") -> ConfigEdit:
+    """Only reads. `own_folder` is suggested where a key needs files of its own. Raises BadInput."""
     for item in wanted:
         if item.path_regex is not None and (why := why_bad_regex(item.path_regex) or why_misses(item.path_regex)):
             raise invalid(path, None, why, "Correct --sops-path-regex, which is relative to this file's folder.")
     before = read_bytes(path)
     source = Source.decode(path, before or b"")
     wanted = placement.in_order(wanted)
-    editor = _Editor(Draft(source), wanted)
+    rewriter, closed = Rewriter(source), list[OSError]()
+    rewriter.move_versions(item.key for item in wanted)
+    patterns = [rule.path_regex for rule in rewriter.config.rules]
+    patterns += [item.path_regex or placement.DEFAULT_PATH_REGEX for item in wanted]
+    files = governed_files(path, closed.append)
+    editor = _Editor(Draft(rewriter, pattern_set(path, patterns)), wanted, files, own_folder)
     editor.run()
-    config, files, result = editor.draft.config, editor.files, editor.draft.source
-    stale = advice.stale_paths(config, wanted, files)
-    warnings = [*advice.about_changes(config, editor.done), *advice.about_rules(config, wanted, files)]
-    warnings += advice.about_patterns(config, wanted)
-    warnings += [*advice.about_strays(config, wanted, files), *advice.about_files(config, wanted, files, stale)]
+    config, result = editor.draft.write_out(), rewriter.source
+    behind = stale.stale_files(config, wanted, files)
+    warnings = [
+        *advice.about_changes(config, editor.done),
+        *advice.about_rules(config, wanted, files),
+        *advice.about_patterns(config, wanted),
+        *advice.about_strays(config, wanted, files),
+        *stale.about_files(config, wanted, files, closed),
+        *stale.about_withheld(config, behind),
+    ]
     old_name = "/dev/null" if before is None else str(path)
     diff = difflib.unified_diff(source.text.splitlines(), result.text.splitlines(), old_name, str(path), lineterm="")
-    unique = list(dict.fromkeys(warnings))
-    stale_files = [files[name].path for name in stale]
-    example_files = [path.parent / name for name in advice.example_paths(config, wanted)]
-    return ConfigEdit(path, before, result.encode(), list(diff), unique, stale_files, example_files)
+    return ConfigEdit(
+        path=path,
+        before=before,
+        after=result.encode(),
+        diff=list(diff),
+        warnings=list(dict.fromkeys(warnings)),
+        stale=[files[name] for name, unasked in behind.items() if not unasked.harm],
+        withheld_files=[files[name].path for name, unasked in behind.items() if unasked.harm],
+        example_files=[path.parent / name for name in advice.example_paths(config, wanted)],
+    )
 
 
 class _Editor:
-    def __init__(self, draft: Draft, wanted: Sequence[Wanted]) -> None:
-        self.draft, self.wanted = draft, wanted
+    def __init__(self, draft: Draft, wanted: Sequence[Wanted], files: advice.Files, own_folder: str) -> None:
+        self.draft, self.wanted, self.files, self.own_folder = draft, wanted, files, own_folder
         self.path = draft.config.path
-        self.files = governed_files(self.path)
+        self.sharing = Sharing(wanted)
         self.done = advice.Done()
+        self.refusals: list[Problem] = []
 
     def run(self) -> None:
-        for key in dict.fromkeys(item.key for item in self.wanted):
-            self.draft.move_version(key)
         start = self.draft.config
         named = {item.path_regex for item in self.wanted if item.path_regex}
         for item in self.wanted:
             if item.path_regex:
                 place = placement.place_for_regex(self.draft.config, item.path_regex, self.files, named)
-            elif any(rule.holds(item.key) and not start.shadowed_by(rule) for rule in start.rules):
+            elif start.holders(item.key) and self.draft.config.holders(item.key):
                 continue
             else:
                 place = placement.place_for_secrets(self.draft.config)
@@ -82,11 +106,16 @@ class _Editor:
             else:
                 for rule in place:
                     self._join(rule, item)
+        if self.refusals:
+            raise BadInput(*self.refusals)
 
     def _join(self, rule: Rule, item: Wanted) -> None:
         if rule.holds(item.key):
             return
         self._check_usable(rule)
+        if why := self.sharing.why_not_join(rule) or self.sharing.why_not_cover(self._files_of(rule), item.key):
+            self._refuse(rule, why, item.key)
+            return
         unused = all(group.empty for group in rule.groups)
         if rule.path_regex == item.path_regex or unused:
             self._limit_to_secrets(rule)
@@ -98,16 +127,19 @@ class _Editor:
         for rule, path in placement.robbed(config, new, self.files).items():
             cause = f"A rule for {new.path_regex} would take {path} from this rule, whose recipients would lose it."
             next_step = "Narrow --sops-path-regex, or move this rule up."
-            raise invalid(self.path, self.draft.lines[rule.index], cause, next_step)
-        self.done.overlaps += [(new.path_regex, rule.path_regex) for rule in placement.overlapped(config, new)]
+            raise invalid(self.path, self.draft.line_of(rule), cause, next_step)
         if new.donor:
             self._check_usable(new.donor)
-        taken = {
-            path: file
-            for path, file in self.files.items()
-            if matches(new.path_regex, path) and (old := config.rule_for(path)) and old.index >= new.index
-        }
-        fields = new.fields(without=placement.not_inherited(new, key, self.wanted, list(taken.values())))
+        matched = {p: config.rule_for(p) for p in self.files if new.path_regex in config.patterns.matching(p)}
+        taken = {path: old for path, old in matched.items() if not old or old.index >= new.index}
+        not_shared = {path: self.files[path] for path, old in taken.items() if not (old and old.holds(key))}
+        if why := self.sharing.why_not_insert(new, key) or self.sharing.why_not_cover(not_shared, key):
+            self._refuse(new.donor, why, key)
+            return
+        self.done.overlaps += [(new.path_regex, rule.path_regex) for rule in placement.overlapped(config, new)]
+        left_out = placement.not_inherited(new, key, self.wanted, [self.files[path] for path in taken])
+        self.done.not_copied[new.path_regex] = self.sharing.foreign(left_out)
+        fields = new.fields(without=left_out)
         self.draft.insert_rule(new.index, fields)
         if fields.get("encrypted_regex") == placement.SECRET_FIELDS:
             self.done.secrets_only.add(new.path_regex)
@@ -116,9 +148,17 @@ class _Editor:
             self.draft.join(self.draft.config.rules[new.index], key)
         self.done.joined.add(new.path_regex)
 
+    def _refuse(self, rule: Rule | None, why: str, key: KeyUrl) -> None:
+        line = self.draft.line_of(rule) if rule else None
+        self.refusals.append(refusal(f"{self.path}:{line}" if line else str(self.path), why, key, self.own_folder))
+
+    def _files_of(self, rule: Rule) -> advice.Files:
+        config = self.draft.config
+        return {path: file for path, file in self.files.items() if config.rule_for(path) is config.rules[rule.index]}
+
     def _limit_to_secrets(self, rule: Rule) -> None:
         """Not where it could leave values in plain text that are encrypted today, or whole files that are not YAML."""
-        files = [file for path, file in self.files.items() if self.draft.config.rule_for(path) is rule]
+        files = self._files_of(rule).values()
         only_secrets = all(file.documents and all(document.is_secret for document in file.documents) for file in files)
         for_manifests = all(is_yaml(path) and "values" not in path for path in typical(rule.path_regex))
         if not rule.selectors and only_secrets and for_manifests and _only_yaml(rule.path_regex):
@@ -136,7 +176,7 @@ class _Editor:
             cause = f"sops refuses this rule: shamir_threshold must be from 2 to its {len(rule.groups)} groups."
         else:
             return
-        raise invalid(self.path, self.draft.lines[rule.index], cause, "Correct it, and run this again.")
+        raise invalid(self.path, self.draft.line_of(rule), cause, "Correct it, and run this again.")
 
 
 def _only_yaml(regex: str) -> bool:

@@ -1,22 +1,45 @@
-"""Who can decrypt a file, by the metadata that sops left in it."""
+"""Who can decrypt a file, by the metadata that sops left in it, and whether the file is still as sops wrote it."""
 
 import codecs
-import json
 import mmap
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from provision.gitops.sops.keys import OTHER_KINDS, KeyGroup, KeyUrl, Recipients
-from provision.gitops.sops.source import plain
-from provision.model.yaml_nodes import BadYaml, compose, line_of
+from provision.gitops.sops.formats import BadLine, Parsed, format_of, mapping, parse
+from provision.gitops.sops.keys import KeyGroup, KeyUrl, Recipients
+from provision.gitops.sops.other_keys import OTHER_KINDS, other_key
+from provision.gitops.sops.values import CIPHERTEXT, left_plain
+from provision.model.yaml_nodes import BadYaml, YamlTooLarge
 
 _MARKER = "ENC[AES256_GCM,"
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_METADATA = re.compile(r"""^[ \t]*(sops[ \t]*:|sops_mac=|\[sops\])|["']sops["']\s*:""", re.MULTILINE)
+_METADATA = re.compile(r"""^[ \t]*(sops[ \t]*:|sops_\w+=|\[sops\])|["']sops["']\s*:""", re.MULTILINE)
+_ENCRYPTED_LINE = re.compile(rf"""[:=-][ \t]*["']?{CIPHERTEXT.pattern}["']?,?[ \t]*$""", re.MULTILINE)
+_CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 # These quote encrypted files without being one.
 _PROSE = (".md", ".mdx", ".rst", ".adoc", ".html", ".go", ".py", ".rs", ".js", ".ts", ".sh", ".diff", ".patch")
+_FORMAT_BY_SUFFIX = {".yaml": "yaml", ".yml": "yaml", ".env": "dotenv", ".ini": "ini"}
+
+
+class FaultKind(Enum):
+    CLOSED = auto()  # it cannot be opened
+    UNCHECKED = auto()  # a template, or past the parser's limits: it may be sound
+    CONFLICT = auto()
+    DAMAGED = auto()
+    METADATA_LOST = auto()
+    PLAIN_VALUE = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    # One sentence, which quotes nothing from the file.
+    cause: str
+    line: int | None = None
 
 
 @dataclass(frozen=True)
@@ -26,80 +49,113 @@ class EncryptedDocument(Recipients):
     line: int
     # Whether it is a Kubernetes Secret, going by field names, which sops never encrypts.
     is_secret: bool
+    # Documents that were encrypted together have the same.
+    mac: str | None = field(default=None, repr=False)
+    has_ciphertext: bool = False
 
 
 @dataclass(frozen=True)
 class EncryptedFile:
     path: Path
+    # Empty if it cannot be opened or parsed.
     documents: tuple[EncryptedDocument, ...] = ()
-    # Why there are no documents, as one sentence.
-    unreadable: str | None = None
+    faults: tuple[Fault, ...] = ()
+    # What sops needs as `--input-type`, where the file's name does not tell it.
+    input_type: str | None = None
+
+    @property
+    def unreadable(self) -> str | None:
+        """Why there are no documents, as one sentence."""
+        return None if self.documents else self.faults[0].cause
 
 
 def read_encrypted(path: Path) -> EncryptedFile | None:
-    """None for a file that sops did not encrypt. One that cannot be opened is `unreadable`, since it might be."""
+    """None for a file that sops did not encrypt. One that cannot be opened has a fault, since it might be."""
     try:
-        text = _text_if_marked(path)
+        text = text_holding(path, _MARKER)
     except OSError as error:
-        return EncryptedFile(path, unreadable=f"It cannot be read: {error.strerror}.")
-    if not _METADATA.search(text):
+        return EncryptedFile(path, faults=(Fault(FaultKind.CLOSED, f"The file cannot be read: {error.strerror}."),))
+    kind, prose = format_of(text), path.suffix in _PROSE
+    if not (_METADATA.search(text) or CIPHERTEXT.search(text)) or (prose and kind in ("dotenv", "ini")):
         return None
     try:
-        documents = tuple(_document(line, data) for line, data in _parse(text))
-    except (BadYaml, ValueError, RecursionError) as error:
-        # Not the parser's words, which may quote the file.
-        line = getattr(error, "line", None)
-        cause = f"It looks encrypted, but cannot be parsed{f' at line {line}' if line else ''}."
-        return None if path.suffix in _PROSE else EncryptedFile(path, unreadable=cause)
-    return EncryptedFile(path, documents) if any(document.groups for document in documents) else None
+        parsed = parse(text)
+        documents = tuple(map(_document, parsed))
+    except (BadYaml, BadLine, ValueError, RecursionError) as error:
+        looks_encrypted = _METADATA.search(text) or _ENCRYPTED_LINE.search(text)
+        return EncryptedFile(path, faults=(_parse_fault(text, error),)) if looks_encrypted and not prose else None
+    if not any(document.groups or (document.has_ciphertext and not prose) for document in documents):
+        return None
+    lines = text.split("\n")
+    faults = [*_conflicts(text)] or [fault for document in parsed for fault in _faults(document, lines)]
+    named = kind == "json" or kind == _FORMAT_BY_SUFFIX.get(path.suffix or path.name)
+    return EncryptedFile(path, documents, tuple(faults), None if named else kind)
 
 
-def _text_if_marked(path: Path) -> str:
+def text_holding(path: Path, word: str) -> str:
+    """The file's text if it holds the word, or else nothing. Raises OSError."""
     if not path.is_file() or not path.stat().st_size:
         return ""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         encoding = _WIDE.get(content[:2], "utf-8")
-        if b"\0\0" in content[:4096] or content.find(_MARKER.encode(encoding)) < 0:
+        if b"\0\0" in content[:4096] or content.find(word.encode(encoding)) < 0:
             return ""
         return re.sub("\r\n?", "\n", content[:].decode(encoding, errors="replace").removeprefix("\ufeff"))
 
 
-def _parse(text: str) -> list[tuple[int, Any]]:
-    """By content, since `--input-type` lets a file have any name."""
-    if re.search(r"^sops_mac=", text, re.MULTILINE):
-        return [(1, {"sops": _unflatten(re.findall(r"^sops_(\w+)=(.*)", text, re.MULTILINE))})]
-    if section := re.search(r"^\[sops\]\s*$(.*?)(?=^\[|\Z)", text, re.MULTILINE | re.DOTALL):
-        return [(1, {"sops": _unflatten(re.findall(r"^(\w+)[ \t]*=(.*)", section[1], re.MULTILINE))})]
-    try:
-        return [(1, json.loads(text, parse_int=str))]
-    except ValueError:
-        return [(line_of(node), plain(node)) for node in compose(text, max_depth=100)]
+def _conflicts(text: str) -> Iterator[Fault]:
+    if marker := _CONFLICT.search(text):
+        line = text.count("\n", 0, marker.start()) + 1
+        yield Fault(FaultKind.CONFLICT, "The file holds the markers of a merge conflict.", line)
 
 
-def _unflatten(pairs: list[tuple[str, str]]) -> dict[str, Any]:
-    """`azure_kv__list_0__map_name` is a path. Lists come out as dictionaries by position."""
-    tree: dict[str, Any] = {}
-    for name, value in pairs:
-        *parents, last = re.split("__(?:list|map)_", name)
-        branch = tree
-        for parent in parents:
-            branch = _mapping(branch.setdefault(parent, {}))
-        branch[last] = value.strip()
-    return tree
+def _parse_fault(text: str, error: Exception) -> Fault:
+    """Not in the parser's words, which may quote the file."""
+    line = getattr(error, "line", None)
+    if isinstance(error, YamlTooLarge | RecursionError):
+        return Fault(FaultKind.UNCHECKED, "The file looks encrypted, and is too large or too deep to check.")
+    kind = FaultKind.UNCHECKED if re.search(r"^[ \t]*\{[{%]", text, re.MULTILINE) else FaultKind.DAMAGED
+    return next(_conflicts(text), Fault(kind, "The file looks encrypted, but cannot be parsed.", line))
 
 
-def _document(line: int, data: Any) -> EncryptedDocument:
-    fields = data if isinstance(data, dict) else {}
+def _metadata(document: Parsed) -> dict[str, Any] | None:
+    found = document.fields.get("sops")
+    # Helm values have a `sops` of their own.
+    return found if isinstance(found, dict) and {"mac", "lastmodified", "azure_kv"} & found.keys() else None
+
+
+def _faults(document: Parsed, lines: list[str]) -> Iterator[Fault]:
+    metadata = _metadata(document)
+    if metadata is None:
+        if first := next((value for value in document.values if value.encrypted), None):
+            cause = "The file has encrypted values without the sops metadata that holds their key."
+            yield Fault(FaultKind.METADATA_LOST, cause, first.line)
+        return
+    for value in left_plain(document.values, metadata, lines):
+        cause = "A value that the file's own settings would encrypt is in plain text, or is cut short."
+        yield Fault(FaultKind.PLAIN_VALUE, cause, value.line)
+    if not CIPHERTEXT.fullmatch(str(metadata.get("mac"))):
+        yield Fault(FaultKind.DAMAGED, "The sops metadata has no valid mac.")
+    if not metadata.get("lastmodified"):
+        yield Fault(FaultKind.DAMAGED, "The sops metadata has no lastmodified.")
+    groups = (metadata, *_items(metadata.get("key_groups")))
+    entries = (entry for group in groups for kind in ("azure_kv", *OTHER_KINDS) for entry in _items(group.get(kind)))
+    if not all(str(entry.get("enc") or "").strip() for entry in entries):
+        yield Fault(FaultKind.DAMAGED, "A recipient in the sops metadata has an empty enc, so it cannot decrypt.")
+
+
+def _document(document: Parsed) -> EncryptedDocument:
+    fields, metadata = document.fields, _metadata(document)
     kind = str(fields.get("kind"))
     secret = (kind == "Secret" or kind.startswith(_MARKER)) and bool({"data", "stringData"} & fields.keys())
-    metadata = fields.get("sops")
-    # Helm values have a `sops` of their own.
-    if not isinstance(metadata, dict) or not {"mac", "lastmodified"} & metadata.keys():
-        return EncryptedDocument((), 0, line, secret)
+    has_ciphertext = any(value.encrypted for value in document.values)
+    if metadata is None:
+        return EncryptedDocument((), 0, document.line, secret, None, has_ciphertext)
     # As in sops, recipients at the top override `key_groups`.
-    own = _group(metadata)
-    groups = tuple(map(_group, _items(metadata.get("key_groups")))) if own.empty else ()
-    return EncryptedDocument(groups or (own,), int(str(metadata.get("shamir_threshold") or 0)), line, secret)
+    own, listed = _group(metadata), tuple(map(_group, _items(metadata.get("key_groups"))))
+    groups = listed if own.empty and listed else (own,)
+    threshold = int(str(metadata.get("shamir_threshold") or 0))
+    return EncryptedDocument(groups, threshold, document.line, secret, str(metadata.get("mac")), has_ciphertext)
 
 
 def _group(fields: dict[str, Any]) -> KeyGroup:
@@ -109,15 +165,10 @@ def _group(fields: dict[str, Any]) -> KeyGroup:
         if key is None:
             raise ValueError("not a key")
         keys.append(key)
-    return KeyGroup(tuple(keys), sum(len(_items(fields.get(name))) for name in OTHER_KINDS))
+    others = (other_key(kind, entry) for kind in OTHER_KINDS for entry in _items(fields.get(kind)))
+    return KeyGroup(tuple(keys), tuple(others))
 
 
 def _items(value: Any) -> list[dict[str, Any]]:
-    items = value if isinstance(value, list) else _mapping(value or {}).values()
-    return [_mapping(item) for item in items]
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError("not a mapping")
-    return value
+    items = value if isinstance(value, list) else mapping(value or {}).values()
+    return [mapping(item) for item in items]

@@ -8,7 +8,7 @@ import re
 import string
 from functools import lru_cache
 
-from provision.gitops.sops.patterns import matches, why_bad_regex
+from provision.gitops.sops.patterns import PatternSet, matches, why_bad_regex
 
 # How Secret manifests are named, the most usual first.
 SECRET_PATHS = tuple(
@@ -34,14 +34,15 @@ _ENDINGS = ("", ".yaml", *_NAMES, *(f"/{name}" for name in _NAMES))
 _OTHER_KIND = re.compile(r"\.(tfvars|tfstate|tf|env|json|ini|toml|conf|properties|pem|key|txt|bin|ya?ml)")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def examples(pattern: str) -> tuple[str, ...]:
-    padded = (start + stem + end for stem in _stems(pattern) for start in ("x", "", "x/") for end in _ENDINGS)
+    starts = (start + stem for stem in _stems(pattern) for start in _starts(pattern, stem))
+    padded = (start + end for start in starts for end in _ENDINGS)
     paths = (path for path in dict.fromkeys(padded) if not {"", ".", ".."} & set(path.split("/")))
     return tuple(path for path in paths if matches(pattern, path))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def typical(pattern: str) -> tuple[str, ...]:
     """The YAML files among the examples, if there are any: those are what the key is for."""
     return tuple(filter(is_yaml, examples(pattern))) or examples(pattern)
@@ -58,6 +59,11 @@ def within(inner: str, outer: str) -> bool:
 
 def narrower(inner: str, outer: str) -> bool:
     return within(inner, outer) and not within(outer, inner)
+
+
+def is_catch_all(pattern: str) -> bool:
+    """Whether it takes a Secret with a usual name whatever its folder."""
+    return any(matches(pattern, f"x/{path}") for path in SECRET_PATHS)
 
 
 def other_kinds(pattern: str) -> list[str]:
@@ -79,20 +85,38 @@ def why_misses(pattern: str) -> str | None:
     return None
 
 
-def shared(one: str, other: str) -> list[str]:
+def shared(one: str, other: str, patterns: PatternSet) -> list[str]:
     """Paths that both patterns match. Often one is about the folder and the other about the name."""
-    paths = [*typical(one), *typical(other)]
+    paths: list[str] = []
     for outer, inner in ((one, other), (other, one)):
-        folders = _some([folder_of(path) for path in typical(outer)])
-        names = _some([path.removeprefix(folder_of(path)) for path in typical(inner)])
+        paths += typical(outer) if inner in patterns.matching_any("", typical(outer)) else ()
+    for outer, inner in ((one, other), (other, one)):
+        names = _names(inner)
+        folders = (folder for folder in _folders(outer) if inner in patterns.matching_any(folder, names))
         paths += [folder + name for folder in folders for name in names]
-    return [path for path in paths if matches(one, path) and matches(other, path)]
+    return [path for path in paths if {one, other} <= patterns.matching(path)]
 
 
 def folder_of(path: str) -> str:
     return path[: path.rfind("/") + 1]
 
 
+@lru_cache(maxsize=4096)
+def _folders(pattern: str) -> tuple[str, ...]:
+    return tuple(_some([folder_of(path) for path in typical(pattern)]))
+
+
+@lru_cache(maxsize=4096)
+def _names(pattern: str) -> tuple[str, ...]:
+    return tuple(_some([path.removeprefix(folder_of(path)) for path in typical(pattern)]))
+
+
+def _starts(pattern: str, stem: str) -> list[str]:
+    """What may stand before the stem: nothing, in an anchored pattern."""
+    return [start for start in ("x", "", "x/") if matches(pattern, start + stem) or not matches(pattern, stem)]
+
+
+@lru_cache(maxsize=4096)
 def _stems(pattern: str) -> list[str]:
     # Of each open group: its finished alternatives, and the parts of the current one, each with its spellings.
     groups: list[tuple[list[str], list[list[str]]]] = [([], [])]
@@ -117,6 +141,7 @@ def _stems(pattern: str) -> list[str]:
     return _some(groups[0][0] + _joined(groups[0][1]))
 
 
+@lru_cache(maxsize=4096)
 def _spellings(atom: str) -> list[str]:
     if atom.startswith(r"\Q"):
         return [atom[2:].removesuffix(r"\E")]
@@ -134,6 +159,7 @@ def _repeated(once: list[str], atom: str, repeat: str) -> list[str]:
     return fillers + plain + ([] if least else [""])
 
 
+@lru_cache(maxsize=4096)
 def _is_all(pattern: str, text: str) -> bool:
     whole = f"^{pattern}$"
     return why_bad_regex(whole) is None and matches(whole, text)

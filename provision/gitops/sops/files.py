@@ -1,12 +1,13 @@
 """The files of a repository, and the configuration that governs each."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from provision.gitops.sops.encrypted import EncryptedFile, read_encrypted
+from provision.gitops.sops.source import CONFIG_NAME
 
-CONFIG_NAME = ".sops.yaml"
 _SKIPPED = {".git", ".terraform", ".terragrunt-cache", "node_modules"}
 
 
@@ -27,13 +28,16 @@ class FoundFile:
         return os.path.relpath(self.path, self.config.parent) if self.config else str(self.path)
 
 
-def find_files(folder: Path) -> list[FoundFile]:
-    """Every file, configurations included, in a fixed order. Links to folders are not followed."""
+def find_files(folder: Path, on_unreadable: Callable[[OSError], None] | None = None) -> list[FoundFile]:
+    """Every file, configurations included, in a fixed order. Links to folders are not followed.
+
+    `on_unreadable` is told of each folder that cannot be listed.
+    """
     above = (parent / CONFIG_NAME for parent in Path(os.path.normpath(folder.absolute())).parents)
     outer = next(filter(os.path.isfile, above), None)
     configs: dict[Path, Path | None] = {}
     found = []
-    for name, folders, files in os.walk(folder):
+    for name, folders, files in os.walk(folder, onerror=on_unreadable):
         here = Path(name)
         folders[:] = sorted(set(folders) - _SKIPPED)
         configs[here] = here / CONFIG_NAME if CONFIG_NAME in files else configs.get(here.parent, outer)
@@ -41,10 +45,10 @@ def find_files(folder: Path) -> list[FoundFile]:
     return found
 
 
-def governed_files(config: Path) -> dict[str, EncryptedFile]:
+def governed_files(config: Path, on_unreadable: Callable[[OSError], None]) -> dict[str, EncryptedFile]:
     """The encrypted files by relative path, whether or not `config` exists yet."""
     folder = config.parent
-    found = find_files(folder)
+    found = find_files(folder, on_unreadable) if os.path.isdir(folder) else []  # noqa: PTH112
     nested = {file.path for file in found if file.path.name == CONFIG_NAME and file.path.parent != folder}
     # A link is left out: `sops updatekeys` would give its target the keys of the wrong rule.
     own = (file.path for file in found if file.config not in nested and not file.link)

@@ -2,9 +2,8 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
-# The fields of a key group for recipients that are not Key Vault keys.
-OTHER_KINDS = ("age", "pgp", "kms", "gcp_kms", "hckms", "hc_vault")
 _URL = re.compile(r"(https://[^/\s]+)/keys/([^/\s]+)(?:/([^/\s]*))?")
 
 
@@ -33,8 +32,13 @@ class KeyUrl:
         """In lower case, with the port unless that is 443."""
         return self.vault_url.lower().removeprefix("https://").rstrip("/").removesuffix(":443")
 
+    @cached_property
+    def recipient(self) -> str:
+        """The key's URL without a version, the same for every spelling."""
+        return f"https://{self.host}/keys/{self.name.lower()}"
+
     def same_key(self, other: "KeyUrl") -> bool:
-        return (self.host, self.name.lower()) == (other.host, other.name.lower())
+        return self.recipient == other.recipient
 
     def same_version(self, other: "KeyUrl") -> bool:
         return self.same_key(other) and self.version.lower() == other.version.lower()
@@ -45,8 +49,12 @@ class KeyGroup:
     """Any one of its recipients opens it."""
 
     keys: tuple[KeyUrl, ...] = ()
-    # How many recipients are not Key Vault keys.
-    others: int = 0
+    # The recipients that are not Key Vault keys, as `other_key` names them.
+    others: tuple[str, ...] = ()
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset((*(key.recipient for key in self.keys), *self.others))
 
     @property
     def empty(self) -> bool:
@@ -54,7 +62,7 @@ class KeyGroup:
 
     def holds(self, key: KeyUrl) -> bool:
         """At any version."""
-        return any(map(key.same_key, self.keys))
+        return key.recipient in self.names
 
 
 @dataclass(frozen=True)
@@ -70,15 +78,19 @@ class Recipients:
         return tuple(key for group in self.groups for key in group.keys)
 
     @property
-    def others(self) -> int:
-        return sum(group.others for group in self.groups)
+    def others(self) -> tuple[str, ...]:
+        return tuple(name for group in self.groups for name in group.others)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*(group.names for group in self.groups))
 
     @property
     def groups_needed(self) -> int:
         return 1 if len(self.groups) == 1 else self.shamir_threshold or len(self.groups)
 
     def holds(self, key: KeyUrl) -> bool:
-        return any(group.holds(key) for group in self.groups)
+        return key.recipient in self.names
 
 
 @dataclass(frozen=True)

@@ -39,18 +39,18 @@ class NewRule:
 
 def in_order(wanted: Sequence[Wanted]) -> list[Wanted]:
     """As given, but a pattern comes before any wider one, and keys without a pattern come last."""
-    waiting = [item for item in dict.fromkeys(wanted) if item.path_regex]
+    waiting = dict.fromkeys(item for item in wanted if item.path_regex)
     ordered = []
 
     def take(item: Wanted) -> None:
-        waiting.remove(item)
+        del waiting[item]
         for other in list(waiting):
-            if other in waiting and narrower(other.path_regex or "", item.path_regex or ""):
+            if narrower(other.path_regex or "", item.path_regex or "") and other in waiting:
                 take(other)
         ordered.append(item)
 
     while waiting:
-        take(waiting[0])
+        take(next(iter(waiting)))
     return ordered + [item for item in dict.fromkeys(wanted) if not item.path_regex]
 
 
@@ -59,20 +59,19 @@ def keys_for(regex: str, wanted: Sequence[Wanted]) -> KeyGroup:
 
 
 def not_inherited(new: NewRule, key: KeyUrl, wanted: Sequence[Wanted], files: Sequence[EncryptedFile]) -> list[KeyUrl]:
-    """The donor's keys that are wanted for other files, but for those that `files` or a key group cannot do without."""
+    """The donor's Key Vault keys that are not asked for here, but for those that `files` or a key group depend on.
+
+    Any of them may be another cluster's, which would then open the files that are encrypted from now on.
+    """
     donor, own = new.donor, KeyGroup((key, *keys_for(new.path_regex, wanted).keys))
     if not donor:
         return []
-    foreign = KeyGroup(tuple(item.key for item in wanted if donor.holds(item.key) and not own.holds(item.key)))
-
-    def stranded(group: KeyGroup) -> bool:
-        stays = (own.holds(found) or (donor.holds(found) and not foreign.holds(found)) for found in group.keys)
-        return not any(stays) and not (group.others and donor.others)
-
-    needed = [group for file in files for document in file.documents for group in document.groups if stranded(group)]
+    documents = [document for file in files for document in file.documents]
+    left = {found for found in donor.keys if not own.holds(found) and not any(d.holds(found) for d in documents)}
     # sops refuses an empty group, and the new key can fill only one.
-    needed += list(filter(stranded, donor.groups))[0 if donor.holds(key) else 1 :]
-    return [found for found in foreign.keys if not any(group.holds(found) for group in needed)]
+    emptied = [group for group in donor.groups if not group.others and left.issuperset(group.keys)]
+    needed = emptied[0 if donor.holds(key) else 1 :]
+    return [found for found in donor.keys if found in left and not any(group.holds(found) for group in needed)]
 
 
 def place_for_secrets(config: SopsConfig) -> list[Rule] | NewRule:
@@ -84,7 +83,7 @@ def place_for_regex(
     config: SopsConfig, regex: str, existing: Collection[str], named: Collection[str]
 ) -> list[Rule] | NewRule:
     """`existing` holds the paths of encrypted files, and `named` every pattern that is wanted in this run."""
-    present = [path for path in existing if matches(regex, path)]
+    present = [path for path in existing if regex in config.patterns.matching(path)]
     paths = list(typical(regex)) or present
     if not paths:
         cause = f"No path was found that {regex} matches. sops tries it on paths such as apps/secret.yaml."
@@ -92,7 +91,7 @@ def place_for_regex(
     inner = [rule for rule in config.rules if rule.path_regex and within(rule.path_regex, regex)]
     paths += [path for rule in inner for path in typical(rule.path_regex)]
     reached = {config.rule_for(path) for path in paths}
-    takers = [rule for rule in config.rules if rule in reached]
+    takers = sorted(filter(None, reached), key=lambda rule: rule.index)
     if same := [rule for rule in takers if rule.path_regex == regex]:
         return same
 
@@ -119,7 +118,7 @@ def place_for_regex(
 def robbed(config: SopsConfig, new: NewRule, paths: Collection[str]) -> dict[Rule, str]:
     """The rules with other recipients than the donor's that would lose one of `paths`, each with such a path."""
     carried = _recipients(new.donor) if new.donor else {}
-    losers = {config.rule_for(path): path for path in paths if matches(new.path_regex, path)}
+    losers = {config.rule_for(path): path for path in paths if new.path_regex in config.patterns.matching(path)}
     return {
         rule: path for rule, path in losers.items() if rule and rule.index >= new.index and _recipients(rule) != carried
     }
@@ -127,7 +126,8 @@ def robbed(config: SopsConfig, new: NewRule, paths: Collection[str]) -> dict[Rul
 
 def overlapped(config: SopsConfig, new: NewRule) -> list[Rule]:
     """Those that would lose files that do not exist yet."""
-    paths = [path for rule in config.rules[new.index :] for path in shared(new.path_regex, rule.path_regex)]
+    later = config.rules[new.index :]
+    paths = [path for rule in later for path in shared(new.path_regex, rule.path_regex, config.patterns)]
     return list(robbed(config, new, paths))
 
 

@@ -8,12 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml.error import StreamMark
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from provision.model.problems import BadInput, Problem
 from provision.model.yaml_nodes import BadYaml, compose, entries, is_null, line_of
 
+CONFIG_NAME = ".sops.yaml"
+RULES = "creation_rules"
+# Anything else at the top only holds anchors.
+READ_BY_SOPS = (RULES, "destination_rules", "stores")
 MAX_BYTES = 1_000_000
+_NOWHERE = StreamMark("", 0, 0, 0)
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
@@ -51,15 +57,24 @@ class Source:
         except BadYaml as error:
             raise invalid(self.path, error.line, error.cause, error.next_step) from error
         for later in documents[1:]:
-            if isinstance(later, MappingNode) and "creation_rules" in entries(later):
+            if isinstance(later, MappingNode) and RULES in entries(later):
                 cause = "sops reads only the first YAML document, and these rules are in a later one."
                 raise invalid(self.path, line_of(later), cause, "Make the documents one.")
-        if not documents:
-            return None
-        root = documents[0]
-        if not isinstance(root, MappingNode) or {"apiVersion", "sops"} & entries(root).keys():
-            raise invalid(self.path, line_of(root), "It is not a sops configuration.", "Name a .sops.yaml.")
-        return root
+        root = documents[0] if documents else None
+        if not self._is_configuration(root):
+            cause, next_step = "This file is not a sops configuration.", f"Name a {CONFIG_NAME}, which may be new."
+            raise invalid(self.path, line_of(root) if root else None, cause, next_step)
+        return root if isinstance(root, MappingNode) else None
+
+    def _is_configuration(self, root: Node | None) -> bool:
+        """Under another name than sops looks for, a file with content has to show that it is one."""
+        if root is None:
+            return "sops" in self.path.name.lower() or not self.text.strip()
+        if not isinstance(root, MappingNode):
+            return False
+        names = entries(root).keys()
+        has_rules = bool({RULES, "destination_rules"} & names) or names == {"stores"}
+        return not {"apiVersion", "sops"} & names and (has_rules or self.path.name == CONFIG_NAME)
 
 
 def read_bytes(path: Path) -> bytes | None:
@@ -91,6 +106,16 @@ def plain(node: Node) -> Any:
     if is_null(node):
         return None
     return Bare(node.value) if str(node.tag).endswith((":int", ":bool")) else node.value
+
+
+def node_of(value: Any) -> Node:
+    """The reverse of `plain`. The nodes have no place in any text."""
+    if isinstance(value, dict):
+        return MappingNode(None, [(node_of(name), node_of(item)) for name, item in value.items()], _NOWHERE)
+    if isinstance(value, list):
+        return SequenceNode(None, list(map(node_of, value)), _NOWHERE)
+    kind = "null" if value is None else "int" if isinstance(value, Bare) else "str"
+    return ScalarNode(f"tag:yaml.org,2002:{kind}", value or "", _NOWHERE)
 
 
 def mappings(node: Node) -> Iterator[MappingNode]:

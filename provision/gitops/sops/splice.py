@@ -1,6 +1,8 @@
 """Additions to YAML text that leave every other character where it is. The caller checks what they mean."""
 
 import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +10,7 @@ from ruamel.yaml import YAML, tokens
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from provision.gitops.sops import render
-from provision.gitops.sops.source import Source
+from provision.gitops.sops.source import RULES, Source
 from provision.model.yaml_nodes import entries, is_null
 
 _BREAK = re.compile(r"\r\n|\r|\n|\Z")
@@ -33,7 +35,10 @@ class Splicer:
         # An alias has its anchor's node and marks, so only tokens tell where a collection's text ends.
         scanned = YAML(typ="safe", pure=True).scan(source.spaced)
         self.tokens = [token for token in scanned if token.end_mark.index > token.start_mark.index]
-        rules = entries(source.root).get("creation_rules") if source.root else None
+        self._starts = [token.start_mark.index for token in self.tokens]
+        self._ends = [token.end_mark.index for token in self.tokens]
+        self._all_dashes = [t.start_mark.index for t in self.tokens if isinstance(t, tokens.BlockEntryToken)]
+        rules = entries(source.root).get(RULES) if source.root else None
         dashes = self._dashes(rules.value) if rules and isinstance(rules.value, SequenceNode) else []
         self.dash_indent = max(self._column(dashes[0]) - rules.key.start_mark.column, 0) if rules and dashes else 2
 
@@ -55,22 +60,22 @@ class Splicer:
         end = self._past_comments(self._end(mapping.end_mark.index), column)
         return [self._lines_after(end, render.block({name: value}, self.dash_indent), column)]
 
-    def add_item(self, sequence: SequenceNode, index: int, value: Any) -> list[Splice]:
+    def add_items(self, sequence: SequenceNode, index: int, values: Sequence[Any]) -> list[Splice]:
         if sequence.flow_style:
             if index == len(sequence.value):
-                return [self._flow_append(sequence, render.flow(value))]
+                return [self._flow_append(sequence, ", ".join(map(render.flow, values)))]
             start = sequence.value[index].start_mark.index
             column = self._column(start)
             gap = " " if self.text[start - column : start].strip() else self._newline(start) + " " * column
-            return [Splice(start, start, f"{render.flow(value)},{gap}")]
+            return [Splice(start, start, "".join(f"{render.flow(value)},{gap}" for value in values))]
         dashes = self._dashes(sequence)
         model = dashes[min(index, len(dashes) - 1)]
         column = self._column(model)
         dash = re.match(r"- +(?=[^\s#])", self.text[model:])
-        lines = render.block([value], self.dash_indent, dash[0] if dash else "- ")
-        last = sequence.value[-1]
-        if isinstance(value, str) and getattr(last, "style", None) in ("'", '"'):
-            lines = [lines[0].replace(value, f"{last.style}{value}{last.style}")]
+        lines = render.block(list(values), self.dash_indent, dash[0] if dash else "- ")
+        quote = getattr(sequence.value[-1], "style", None)
+        if isinstance(values[0], str) and quote in ("'", '"'):
+            lines = [line.replace(value, f"{quote}{value}{quote}") for line, value in zip(lines, values, strict=True)]
         # Right after what comes before, so that the comment above an item stays with that item.
         end = self._end(dashes[index] if index < len(dashes) else sequence.end_mark.index)
         return [self._lines_after(self._past_comments(end, column) if index else end, lines, column)]
@@ -87,28 +92,29 @@ class Splicer:
             return [Splice(start, end + len(rest) - len(rest.lstrip()), "")]
         return [Splice(len(self.text[:start].rstrip()), end, "")]
 
-    def add_to_comma_list(self, mapping: MappingNode, node: Node, word: str) -> list[Splice]:
+    def add_to_comma_list(self, mapping: MappingNode, node: Node, words: Sequence[str]) -> list[Splice]:
         start, end = self.span(node)
         style = getattr(node, "style", None)
         if not style and mapping.flow_style:
-            return [Splice(start, end, render.flow(f"{node.value},{word}"))]
+            return [Splice(start, end, render.flow(",".join((node.value, *words))))]
         written = self.text[start : end - 1 if style in ("'", '"') else end].rstrip()
         end = start + len(written)
         gap = " " if ", " in written else ""
         if len(lines := written.splitlines()) > 1:
             gap = self._newline(end) + lines[-1].removesuffix(lines[-1].lstrip())
-        return [Splice(end, end, f"{'' if written.endswith(',') else ','}{gap}{word}")]
+        return [Splice(end, end, ("" if written.endswith(",") else ",") + ",".join(gap + word for word in words))]
 
     def span(self, scalar: Node) -> tuple[int, int]:
         """Without its anchor and tag."""
         end = scalar.end_mark.index
-        return next((t.start_mark.index for t in self.tokens if t.end_mark.index == end), end), end
+        at = bisect_left(self._ends, end)
+        return self._starts[at] if self._ends[at : at + 1] == [end] else end, end
 
     def _fill(self, mapping: MappingNode, key: Node, old: Node, value: Any) -> list[Splice]:
-        colon = next((t.end_mark.index for t in self.tokens if t.start_mark.index >= key.end_mark.index), 0)
+        colon = self._end_of_next(key.end_mark.index)
         # An alias to an empty value is replaced where it stands, and its anchor is left alone.
         if old.start_mark.index < colon:
-            end = next((t.end_mark.index for t in self.tokens if t.start_mark.index >= colon), colon)
+            end = self._end_of_next(colon)
         else:
             end = colon if is_null(old) and not old.value else self._end(old.end_mark.index)
         if mapping.flow_style:
@@ -124,15 +130,19 @@ class Splicer:
         return Splice(end, end, {"[": "", "{": "", ",": " "}.get(self.text[end - 1], ", ") + text)
 
     def _dashes(self, sequence: Node) -> list[int]:
-        inside = range(sequence.start_mark.index, sequence.end_mark.index)
-        found = [t.start_mark.index for t in self.tokens if isinstance(t, tokens.BlockEntryToken)]
-        found = [index for index in found if index in inside]
+        first, last = (bisect_left(self._all_dashes, mark.index) for mark in (sequence.start_mark, sequence.end_mark))
+        found = self._all_dashes[first:last]
         return [index for index in found if self._column(index) == self._column(found[0])]
 
     def _end(self, limit: int) -> int:
         """Where the last thing before `limit` ends that is neither space nor comment."""
-        end = max((token.end_mark.index for token in self.tokens if token.end_mark.index <= limit), default=0)
-        return len(self.text[:end].rstrip())
+        at = bisect_right(self._ends, limit)
+        return len(self.text[: self._ends[at - 1] if at else 0].rstrip())
+
+    def _end_of_next(self, index: int) -> int:
+        """Where the first token that starts at `index` or later ends."""
+        at = bisect_left(self._starts, index)
+        return self._ends[at] if at < len(self._ends) else index
 
     def _past_comments(self, index: int, column: int) -> int:
         """Comments that stand further in than `column` belong to what is above them."""

@@ -7,13 +7,16 @@ from provision.cli.connect import Connecting
 from provision.cli.report import Report
 from provision.cli.settings import Where
 from provision.cli.show_findings import show_findings
+from provision.doctor.chain import Chain
 from provision.doctor.claims import prove_chains
 from provision.doctor.examine import examine, without_strays
 from provision.doctor.findings import Severity
+from provision.doctor.proof import Proof, not_possible
 from provision.doctor.read import Question, read_chains, without_a_silent_cluster
 from provision.doctor.repo import read_repo
 from provision.model.ids import ResourceId
 from provision.model.problems import Failure
+from provision.reconcile.site import Site
 from provision.reconcile.survey import Survey
 
 
@@ -36,8 +39,14 @@ def run_doctor(
         estate, chains = read_chains(Survey(site), question, tuple(searched), repo)
         chains = without_strays(chains)
     with report.activity.working("Proving"):
-        proofs = prove_chains(site, chains) if prove else []
+        proofs = _prove(site, chains) if prove else []
     entries = examine(estate, chains, site.problems, proofs, repo, whole_cluster=question.name is None)
     show_findings(report, chains, entries, proofs, repo)
     failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
     report.found_fault = any(entry.finding.severity in failing for entry in entries)
+
+
+def _prove(site: Site, chains: Sequence[Chain]) -> list[Proof]:
+    why = "The pods sign in through an AKS identity binding, which a proof cannot use."
+    bound = [not_possible(c.name, why, "Check the sign-in from a pod.") for c in chains if c.uses_identity_binding]
+    return prove_chains(site, [chain for chain in chains if not chain.uses_identity_binding]) + bound

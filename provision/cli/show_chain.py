@@ -20,6 +20,7 @@ _MARKS = {
     "warning": ("!", "!", "notice"),
     "unchecked": ("·", "-", "faint"),
 }
+_NO_EFFECT = " (no effect)"
 
 
 class ChainView:
@@ -113,7 +114,11 @@ def _grants(chain: Chain) -> str:
         return ""
     stated = next((aim for aim in chain.aims if aim.stated and aim.key), None)
     vaults = (vault for vault in estate.vaults_naming(identity.principal_id) if not stated or vault.id == stated.vault)
-    policies = [f"policy on {v.id.name}" for v in vaults if not v.rbac and v.policies_of(identity.principal_id)]
+    grants = [
+        f"policy on {vault.id.name}{_NO_EFFECT if vault.rbac else ''}"
+        for vault in vaults
+        if vault.policies_of(identity.principal_id)
+    ]
     roles = estate.assignments_of(identity.principal_id)
     if stated and stated.key:
         vault = estate.vault(stated.vault)
@@ -122,4 +127,8 @@ def _grants(chain: Chain) -> str:
             if vault and vault.rbac
             else []
         )
-    return some_of([*policies, *(f"{estate.role_name(role)} on {role.scope.name}" for role in roles)])
+    grants += [
+        f"{estate.role_name(role)} on {role.scope.name}{_NO_EFFECT if access.role_is_dormant(estate, role) else ''}"
+        for role in roles
+    ]
+    return some_of(grants)

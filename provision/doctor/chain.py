@@ -8,7 +8,7 @@ from provision.model import access
 from provision.model.access import Answer, may
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
-from provision.model.objects import USE_LABEL, Account, Credential, Identity
+from provision.model.objects import IDENTITY_BINDING_AUDIENCE, USE_LABEL, Account, Credential, Identity
 from provision.model.pods import CLIENT_ID_VARIABLE, Kustomization, Runner
 from provision.model.presets import FLUX, preset_of
 
@@ -43,10 +43,28 @@ class Chain:
         return [k for k in self.estate.listed_kustomizations if k.account == self.name]
 
     @property
-    def token_audience(self) -> str | None:
-        """As a pod of the account has it projected."""
+    def token_audiences(self) -> list[str]:
+        """As the pods of the account have them projected."""
         pods = (pod for runner in self.runners for pod in (runner.template, *runner.pods) if pod)
-        return next((pod.token_audience for pod in pods if pod.token_audience), None)
+        return list(dict.fromkeys(pod.token_audience for pod in pods if pod.token_audience))
+
+    @property
+    def token_audience(self) -> str | None:
+        """That of a token which goes to Entra. One for an identity binding goes to AKS instead."""
+        return next((audience for audience in self.token_audiences if audience != IDENTITY_BINDING_AUDIENCE), None)
+
+    @property
+    def uses_identity_binding(self) -> bool:
+        """Whether every pod that has a token signs in through an AKS identity binding."""
+        return self.token_audiences == [IDENTITY_BINDING_AUDIENCE]
+
+    @property
+    def only_decrypts(self) -> bool:
+        """Whether the identity is known to serve nothing but sops in this account."""
+        if self.identity is None or self.estate.cluster.role_of(self.identity.id):
+            return False
+        subjects = {credential.subject for credential in self.estate.credentials_of(self.identity.id)}
+        return self.is_for_sops and subjects == {self.name.subject}
 
     @property
     def needs_annotation(self) -> bool:

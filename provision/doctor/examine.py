@@ -7,6 +7,7 @@ from provision.doctor.chain import Chain
 from provision.doctor.checks import CHECKS
 from provision.doctor.checks.cluster import check_cluster
 from provision.doctor.checks.encrypted_files import check_files
+from provision.doctor.checks.file_contents import check_contents
 from provision.doctor.checks.identity import check_leftovers
 from provision.doctor.checks.pod import is_plain_mistake, strays
 from provision.doctor.checks.sops_config import check_configs
@@ -18,6 +19,7 @@ from provision.model.ids import AccountName
 from provision.model.problems import Problem
 from provision.model.refusal import VAULT_DENIALS
 
+_BOOTSTRAP = "Run bootstrap for the account."
 _NO_MATCH = ("AADSTS70021", "AADSTS700211", "AADSTS700213")
 # The unknowns that a proof settles: what each turns into if it is refused with one of these codes.
 _DOUBTS = {
@@ -25,6 +27,7 @@ _DOUBTS = {
     "credential-unseen": ("credential-missing", "Entra finds no credential for the account.", _NO_MATCH),
     "credentials-unreadable": ("", "", ()),
     "tenant-id-unseen": ("tenant-id-wrong", "Entra has no such identity there.", ("AADSTS90002", "AADSTS700016")),
+    "client-id-stale": ("client-id-stale", "Entra knows no identity with its client ID.", ("AADSTS700016",)),
     "identity-isolated": ("", "", ()),
     "identity-not-found": ("identity-missing", "Entra knows no identity with its client ID.", ("AADSTS700016",)),
     "grant-unseen": ("grant-missing", "The vault refuses it: no grant is in effect, by a group either.", VAULT_DENIALS),
@@ -66,8 +69,9 @@ def examine(
     for finding in (finding for identity in sorted(identities) for finding in check_leftovers(estate, identity)):
         if finding.expected not in examined:
             found[finding, Link.CREDENTIAL] = []
-    for finding in (*check_configs(estate, repo), *check_files(estate, chains, repo)) if repo else ():
-        found[finding, Link.REPO] = []
+    if repo:
+        for finding in (*check_configs(estate, repo), *check_contents(repo), *check_files(estate, chains, repo)):
+            found[finding, Link.REPO] = []
     entries = (Entry(finding, link, tuple(accounts)) for (finding, link), accounts in found.items())
     return sorted(entries, key=lambda entry: ([*Severity].index(entry.finding.severity), [*Link].index(entry.link)))
 
@@ -96,6 +100,9 @@ def _settled(finding: Finding, link: Link, proofs: Sequence[Proof]) -> Finding |
         return finding
     code, message, refusals = _DOUBTS[finding.code]
     if any(proof.refusal and proof.refusal.code in refusals for proof in proofs):
-        next_step = finding.next_step if finding.commands else "Run bootstrap for the account."
-        return replace(finding, severity=Severity.ERROR, code=code, message=message, next_step=next_step)
+        confirmed = replace(finding, severity=Severity.ERROR, code=code, message=message)
+        if finding.once_refused:
+            next_step = "Correct it, in Terraform or git if the object comes from there. Otherwise:"
+            return replace(confirmed, next_step=next_step, commands=finding.once_refused)
+        return confirmed if finding.commands or finding.key else replace(confirmed, next_step=_BOOTSTRAP)
     return None if works else finding

@@ -44,6 +44,8 @@ class Finding:
     files: tuple[str, ...] = ()
     # Of a finding about a grant: the key whose proof can settle it.
     key: ResourceId | None = None
+    # Commands that would break what may be working. They are printed once a proof has shown that it does not work.
+    once_refused: tuple[str, ...] = ()
 
     @property
     def is_error(self) -> bool:
@@ -57,6 +59,11 @@ class Finding:
 
 def provided(condition: str, next_step: str) -> str:
     return f"{condition}, {next_step[0].lower()}{next_step[1:]}"
+
+
+def unless_in_terraform(next_step: str, what: str) -> str:
+    """The lead-in to a command that changes an object of which Terraform may be the owner."""
+    return f"{next_step}. If Terraform has {what}, make the change there, or its next apply undoes it. If not:"
 
 
 error = partial(Finding, Severity.ERROR)

@@ -2,6 +2,7 @@
 
 from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain
+from provision.doctor.findings import unless_in_terraform
 from provision.model import kubectl
 from provision.model.clouds import PUBLIC
 from provision.model.commands import command
@@ -11,7 +12,7 @@ from provision.model.objects import CLIENT_ID_ANNOTATION
 
 
 def bootstrap(chain: Chain, *flags: str, aim: Aim | None = None) -> tuple[str, ...]:
-    """It shows its plan and asks, so it is safe to paste."""
+    """A command that shows its plan and asks. Check `would_create_key` before passing an aim."""
     estate, cluster = chain.estate, chain.estate.cluster.id
 
     def shortest(resource: ResourceId) -> object:
@@ -27,6 +28,16 @@ def bootstrap(chain: Chain, *flags: str, aim: Aim | None = None) -> tuple[str, .
         words += ["--vault", shortest(aim.vault)]
         words += ["--key", aim.key.name] if aim.key and aim.key.name != DEFAULT_KEY else []
     return (command("provision", "bootstrap", *words, *flags),)
+
+
+def would_create_key(chain: Chain, aim: Aim) -> bool:
+    """Whether a bootstrap may make a new key under a name that encrypted files still use."""
+    return aim.key is None or chain.estate.key(aim.key) is None
+
+
+def wire_account(chain: Chain) -> tuple[str, ...]:
+    aim = next((aim for aim in chain.aims if aim.stated and not would_create_key(chain, aim)), None)
+    return bootstrap(chain, aim=aim) + restart(chain)
 
 
 def annotate(chain: Chain, annotation: str, value: str | None) -> tuple[str, ...]:
@@ -47,4 +58,6 @@ def restart(chain: Chain) -> tuple[str, ...]:
 def lasting(chain: Chain, next_step: str) -> str:
     """A change to the live account is undone by whatever owns it."""
     owner = chain.account and chain.account.manager
-    return f"{next_step}, in the source too, since {owner} owns the account:" if owner else f"{next_step}:"
+    if owner:
+        return f"{next_step}, in the source too, since {owner} owns the account:"
+    return unless_in_terraform(next_step, "the account")

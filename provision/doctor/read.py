@@ -61,6 +61,8 @@ def read_chains(
     name = _account_asked_about(survey.estate(), question)
     if not (name and _is_trusted_as_annotated(survey, name)):
         read_credentials(survey, search)
+        # An import leaves these out, but an account can be federated to one of them.
+        each(survey.credentials, filter(survey.site.cluster.role_of, survey.estate().identities))
     accounts = [name] if name else Tracer(survey.estate()).accounts_in_use()
     each(survey.account, accounts)
     accounts = [_meant_account(survey.estate(), name)] if name else accounts

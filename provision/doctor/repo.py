@@ -1,10 +1,11 @@
 """What a repository says about sops: its configurations and its encrypted files."""
 
+import os
 import re
 import shutil
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from provision.gitops.sops import (
@@ -14,6 +15,7 @@ from provision.gitops.sops import (
     Rule,
     SopsConfig,
     find_files,
+    plain_secrets,
     read_config,
     read_encrypted,
 )
@@ -27,6 +29,10 @@ class Repo:
     files: dict[FoundFile, EncryptedFile]
     # Of the sops on the PATH.
     sops_version: tuple[int, ...] | None
+    # The folders that could not be listed, each with the reason.
+    closed_folders: dict[str, str] = field(default_factory=dict)
+    # Of each file that a rule is for and that sops never encrypted: the lines at which its Secrets start.
+    plain_secrets: dict[FoundFile, list[int]] = field(default_factory=dict)
 
     def key_urls(self) -> Iterator[KeyUrl]:
         for config in self.configs.values():
@@ -40,14 +46,21 @@ class Repo:
 
 def read_repo(folder: Path) -> Repo:
     """Raises BadInput."""
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises where a parent is closed)
         raise BadInput(
             Problem("invalid-input", f"--repo {folder}", "This is not a folder.", "Name the repository's folder.")
         )
-    found = find_files(folder)
+    closed: list[OSError] = []
+    found = find_files(folder, closed.append)
     paths = dict.fromkeys(file.config for file in found if file.config)
     files = {file: encrypted for file in found if not file.link and (encrypted := read_encrypted(file.path))}
-    return Repo(folder, {path: _config(path) for path in paths}, files, _sops_version())
+    closed_folders = {str(error.filename): str(error.strerror) for error in closed}
+    repo = Repo(folder, {path: _config(path) for path in paths}, files, _sops_version(), closed_folders)
+    # A rule without a recipient says that nothing there is to be encrypted.
+    meant = (
+        file for file in found if not file.link and file not in files and (rule := repo.rule_for(file)) and rule.names
+    )
+    return replace(repo, plain_secrets={file: lines for file in meant if (lines := plain_secrets(file.path))})
 
 
 def _config(path: Path) -> SopsConfig | Problem:

@@ -117,10 +117,15 @@ def role_uses_keys(estate: Estate, assignment: RoleAssignment) -> bool:
     return any(role_allows(estate, assignment, operation) for operation in _USE_KEY)
 
 
+def is_data_role(role: RoleDefinition) -> bool:
+    """Whether it has a data action of Key Vault."""
+    providers = (action.partition("/")[0] for permission in role.permissions for action in permission.data_actions)
+    return any(fnmatchcase("microsoft.keyvault", provider.lower()) for provider in providers)
+
+
 def is_dormant_on(role: RoleDefinition, vault: Vault) -> bool:
     """Whether this is a Key Vault data role, whose data actions the vault ignores because it uses access policies."""
-    providers = (action.partition("/")[0] for permission in role.permissions for action in permission.data_actions)
-    return not vault.rbac and any(fnmatchcase("microsoft.keyvault", provider.lower()) for provider in providers)
+    return not vault.rbac and is_data_role(role)
 
 
 def role_is_dormant(estate: Estate, assignment: RoleAssignment) -> bool:

@@ -124,7 +124,9 @@ def test_following_advice_leaves_a_chain_that_works(empty, shell, name):
     change(world)
     shell.az_login()
 
-    world.paste(world.doctor(*STATED).json["findings"][0]["fix"])
+    # A role is swapped in two steps.
+    for _ in range(2 if name == "officer" else 1):
+        world.paste(world.doctor(*STATED).json["findings"][0]["fix"])
 
     assert world.doctor(*STATED, "--strict", "--prove").json["findings"] == []
 

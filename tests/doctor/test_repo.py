@@ -1,5 +1,6 @@
 """--repo, on files that real sops encrypted."""
 
+import os
 import re
 
 import pytest
@@ -82,6 +83,11 @@ BROKEN = {
     "file-plain-document": lambda r: second_document(r, "kind: Secret\nstringData: {a: canary}\n"),
     "file-no-recipient": lambda r: r.edit(r"    azure_kv:.*?(?=    lastmodified)", ""),
     "file-key-groups": two_groups,
+    "file-plain-value": lambda r: r.edit("stringData:\n", "stringData:\n    typed: canary\n"),
+    "file-not-encrypted": lambda r: r.edit(".+", "kind: Secret\nstringData: {a: canary}\n"),
+    "file-metadata-lost": lambda r: r.edit("\nsops:.*", "\n"),
+    "file-damaged": lambda r: r.edit(r"enc: \S+", 'enc: ""'),
+    "file-conflict": lambda r: r.edit("stringData:", "<<<<<<< HEAD\na: canary\n=======\n>>>>>>> b\nstringData:"),
 }
 
 
@@ -96,10 +102,7 @@ def test_each_fault_is_named_first(empty, shell, code):
     assert (findings(result, "error"), first["link"]) == ([code], "repo")
     assert all(place.startswith("apps/secret.yaml") for place in first["files"])
     assert bool(first["files"]) == code.startswith("file-")
-    if first["fix"].startswith("provision"):
-        repo.azure.vault("foreign").policies[0]["permissions"]["keys"] += ["Get", "GetRotationPolicy"]
-        repo.paste(first["fix"])
-        repo.check(*STATED)
+    assert first["fix"].startswith(("#", "az keyvault key set-attributes", "az keyvault set-policy"))
 
 
 @pytest.mark.parametrize("rbac", [False, True])
@@ -150,3 +153,45 @@ def test_a_file_that_the_workload_may_open_with_age_is_unknown(empty, shell):
     repo.encrypt("theirs.yaml", "--azure-kv", repo.foreign_key().url, "--age", AGE)
 
     assert findings(repo.check(*STATED), "unknown") == ["file-other-recipients"]
+
+
+def test_a_folder_that_cannot_be_read_is_an_error(empty, shell):
+    repo = Repo(empty, shell)
+    # Rights do not stop root, and a path that is too long does.
+    folder = os.open(shell.folder, os.O_RDONLY)
+    for _ in range(18):
+        os.mkdir("x" * 250, dir_fd=folder)
+        folder, parent = os.open("x" * 250, os.O_RDONLY, dir_fd=folder), folder
+        os.close(parent)
+    os.close(folder)
+
+    assert findings(repo.check(status=1)) == ["folder-unreadable"]
+
+
+OTHER_AGE = "age1lggyhqrw2nlhcxprm67z43rta597azn8gknawjehu9d9dl0jq3yqqvfafg"
+
+
+def test_no_command_changes_who_can_decrypt(empty, shell):
+    repo = Repo(empty, shell)
+    theirs = repo.foreign_key().url
+    repo.encrypt("apps/with-age.yaml", "--azure-kv", repo.key.url, "--age", AGE)
+    repo.encrypt("swapped/secret.yaml", "--azure-kv", repo.key.url, "--age", AGE)
+    repo.encrypt("prod/secret.yaml")
+    repo.encrypt("shared/secret.yaml")
+    repo.encrypt("apps/joined.yaml").write_text(
+        "---\n".join(repo.encrypt("apps/joined.yaml").read_text() for _ in "ab")
+    )
+    repo.rotate()
+    repo.configure(
+        f"- {{path_regex: ^prod/, azure_keyvault: '{theirs}'}}",
+        f"- {{path_regex: ^shared/, azure_keyvault: '{theirs},{repo.key.url}'}}",
+        f"- {{path_regex: ^swapped/, azure_keyvault: '{repo.key.url}', age: {OTHER_AGE}}}",
+        f"- azure_keyvault: {repo.key.url}",
+    )
+
+    found = repo.check().json["findings"]
+
+    assert [f["fix"] for f in found if not f["fix"].startswith("#")] == ["sops updatekeys --yes apps/secret.yaml"]
+    lacking = {path: f["next_step"] for f in found if f["code"] == "file-lacks-key" for path in f["files"]}
+    assert list(lacking) == ["prod/secret.yaml", "shared/secret.yaml"]
+    assert repo.key.versionless_url in lacking["prod/secret.yaml"]

@@ -69,11 +69,11 @@ def test_no_fix_deletes_the_pods_of_an_operator(empty, shell):
 
 def test_no_fix_removes_a_role_that_reaches_other_keys(empty, shell):
     world = World(empty, shell, rbac=True)
-    world.assign_instead(CRYPTO_USER, world.vault.id)
-    assert "assignment delete" in world.doctor().json["findings"][0]["fix"]
+    empty.add_role_assignment(world.identity.principal_id, CRYPTO_USER, world.vault.id)
+    assert "assignment delete" in world.doctor(*STATED).json["findings"][0]["fix"]
 
     empty.add_key(world.vault, "second")
-    assert "assignment delete" not in world.doctor().json["findings"][0]["fix"]
+    assert "assignment delete" not in world.doctor(*STATED).json["findings"][0]["fix"]
 
 
 def test_an_init_container_may_be_the_one_that_decrypts(empty, shell):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from provision.doctor import fixes
 from provision.doctor.chain import Chain
@@ -38,8 +39,7 @@ def _missing(chain: Chain, subject: str) -> Finding:
     existing = (str(name) for name in chain.estate.accounts if chain.estate.account(name))
     near = [] if chain.trusting else near_names(str(chain.name), existing)
     message = "It does not exist." + (f" Did you mean {' or '.join(near)}?" if near else "")
-    create = fixes.bootstrap(chain, aim=next((aim for aim in chain.aims if aim.stated), None))
-    next_step = "If a chart is to make it, install the chart. If not:"
+    next_step = "If a chart or Terraform is to make it, install the chart or apply. If not:"
     return error(
         "account-missing",
         subject,
@@ -47,15 +47,14 @@ def _missing(chain: Chain, subject: str) -> Finding:
         "no such account",
         str(chain.name),
         next_step,
-        create + fixes.restart(chain),
+        fixes.wire_account(chain),
     )
 
 
 def _none(chain: Chain, subject: str, account: Account) -> Iterator[Finding]:
     identity = chain.identity
     expected = f"{CLIENT_ID_ANNOTATION}: {identity.client_id if identity else 'the client ID of an identity'}"
-    aim = next((aim for aim in chain.aims if aim.stated), None)
-    wire = fixes.set_client_id(chain) or fixes.bootstrap(chain, aim=aim) + fixes.restart(chain)
+    wire = fixes.set_client_id(chain) or fixes.wire_account(chain)
     next_step = fixes.lasting(chain, "Annotate the account")
     if misplaced := _misplaced(chain, account):
         message = "Its client ID is where the webhook does not look."
@@ -63,9 +62,11 @@ def _none(chain: Chain, subject: str, account: Account) -> Iterator[Finding]:
         return
     if not chain.needs_annotation:
         message = "It names no client ID. That is right if the application sets one itself, which cannot be seen."
-        yield unknown(
-            "client-id-unseen", subject, message, "no annotation", expected, provided("If it does not", next_step), wire
+        next_step = (
+            "If the application sets none, annotate the account and restart its pods. "
+            "The annotation would replace a client ID that they take from a ConfigMap or a Secret."
         )
+        yield unknown("client-id-unseen", subject, message, "no annotation", expected, next_step)
     else:
         message = "It names no client ID, so its pods do not know which identity to use."
         yield error("client-id-missing", subject, message, "no annotation", expected, next_step, wire)
@@ -90,9 +91,9 @@ def _client_id(chain: Chain, subject: str, client_id: str) -> Iterator[Finding]:
     expected = f"{identity.client_id}, the client ID of {identity.id.name}" if identity else "an identity's client ID"
     next_step = fixes.lasting(chain, "Correct it") if identity else "`az identity list` shows the client IDs."
 
-    def wrong(code: str, message: str, presumed: bool = False) -> Finding:
+    def wrong(code: str, message: str) -> Finding:
         found = client_id if is_guid(client_id) else repr(client_id)
-        return error(code, subject, message, found, expected, next_step, fixes.set_client_id(chain), presumed)
+        return error(code, subject, message, found, expected, next_step, fixes.set_client_id(chain))
 
     guids = {estate.caller.tenant_id: "the tenant ID", estate.cluster.id.subscription: "the subscription ID"}
     if holder := estate.identity_with_principal_id(client_id):
@@ -112,7 +113,12 @@ def _client_id(chain: Chain, subject: str, client_id: str) -> Iterator[Finding]:
         message = (
             f"No identity that was found has its client ID, and {identity.id.name} trusts it. Was that made again?"
         )
-        yield wrong("client-id-stale", message, presumed=True)
+        doubt = (
+            "The client ID may be an app registration's, whose sign-in a change would end. "
+            "Run this with --prove, which asks Entra and then prints the fix."
+        )
+        stale = wrong("client-id-stale", message)
+        yield replace(stale, next_step=doubt, commands=(), once_refused=stale.commands, presumed=True)
 
 
 def _tenant_id(chain: Chain, subject: str, account: Account) -> Iterator[Finding]:

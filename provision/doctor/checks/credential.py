@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from provision.doctor import fixes
 from provision.doctor.chain import Chain
-from provision.doctor.findings import Finding, error, provided, unknown
+from provision.doctor.findings import Finding, error, provided, unknown, unless_in_terraform
 from provision.model import commands
 from provision.model.names import default_credential_name, slight_flaw
 from provision.model.objects import (
@@ -18,18 +19,32 @@ from provision.model.objects import (
 )
 from provision.model.problems import some_of
 
+_ANOTHER_CLUSTER = (
+    "If this cluster replaces that one, run bootstrap for the account with this --identity. "
+    "If not, that would give this cluster all of the other's access: give the account an identity of its own."
+)
+
 
 def check_credential(chain: Chain) -> Iterator[Finding]:
     estate, identity, issuer = chain.estate, chain.identity, chain.estate.cluster.issuer
     if identity is None or issuer is None:
         return
     subject = f"identity {identity.id.name}"
-    if isinstance(seen := estate.credentials.get(identity.id), Unreadable):
+    seen = estate.credentials.get(identity.id)
+    if not estate.knows_credentials_of(identity.id):
         grant = (commands.assign_role(estate.caller.principal, "Reader", identity.id),)
         message, next_step = "Its credentials cannot be read.", "Ask an administrator to run:"
-        yield unknown("credentials-unreadable", subject, message, seen.message, "access", next_step, grant)
+        found = seen.message if isinstance(seen, Unreadable) else "no list of them"
+        yield unknown("credentials-unreadable", subject, message, found, "access", next_step, grant)
+    elif chain.uses_identity_binding:
+        message = "The pods sign in through an AKS identity binding, which is not checked."
+        next_step = "If they cannot sign in, check the binding and its ClusterRole. Leave the credentials as they are."
+        yield unknown("identity-binding", subject, message, IDENTITY_BINDING_AUDIENCE, "a working binding", next_step)
     elif credential := estate.credential_for(identity.id, chain.name):
         yield from _audience(chain, credential)
+    elif role := estate.cluster.role_of(identity.id):
+        next_step = f"The identity is {role}: give the account one of its own with bootstrap and --rebind."
+        yield replace(_not_trusted(chain, identity, issuer), next_step=next_step, commands=())
     else:
         yield _not_trusted(chain, identity, issuer)
 
@@ -40,8 +55,7 @@ def _audience(chain: Chain, credential: Credential) -> Iterator[Finding]:
     if expected in credential.audiences:
         return
     subject = f"credential {credential.id.parent.name}/{credential.id.name}"
-    next_step = "If nothing else signs in with it, set the audience:"
-    correct = (
+    correct: tuple[str, ...] = (
         commands.on_credential(
             "update",
             credential.id,
@@ -55,17 +69,18 @@ def _audience(chain: Chain, credential: Credential) -> Iterator[Finding]:
     )
     if not projected and found == chain.estate.cloud.own_audience:
         message = "It has this cloud's own audience, and no running pod shows which one its token has."
-        yield unknown("audience-unseen", subject, message, found, expected, f"Try --prove. {next_step}", correct)
-    else:
-        yield error(
-            "credential-audience",
-            subject,
-            "It is for another audience than the token's.",
-            found,
-            expected,
-            next_step,
-            correct,
+        next_step = "Run this with --prove, which asks Entra."
+        yield unknown("audience-unseen", subject, message, found, expected, next_step, once_refused=correct)
+        return
+    next_step = unless_in_terraform("Set the audience", "the credential")
+    if {IDENTITY_BINDING_AUDIENCE, *chain.token_audiences} & set(credential.audiences):
+        next_step = (
+            f"Other pods may sign in with {found}, and a credential has only one audience. "
+            "Give all the account's pods the same audience, or give these an account of their own."
         )
+        correct = ()
+    message = "It is for another audience than the token's."
+    yield error("credential-audience", subject, message, found, expected, next_step, correct)
 
 
 def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
@@ -74,7 +89,7 @@ def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
     usual = default_credential_name(issuer, chain.name)
     free = next(name for name in (usual, *(f"{usual[:116]}-{n}" for n in range(2, 99))) if name.lower() not in names)
     next_step, add = (
-        "Add the right one; no other is changed:",
+        "Add the right one, which gives the account all of the identity's grants. No other credential is changed:",
         fixes.bootstrap(chain, *["--credential", free] * (free != usual)),
     )
     if len(existing) >= MAX_CREDENTIALS:
@@ -99,6 +114,8 @@ def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
         message = f"No credential trusts {chain.name} on this cluster."
         return error("credential-missing", f"identity {identity.id.name}", message, subjects, wanted, next_step, add)
     credential, code, message = near
+    if code == "issuer-of-another-cluster":
+        next_step, add = _ANOTHER_CLUSTER, ()
     about_issuer = code.startswith("issuer")
     found, expected = (credential.issuer, issuer) if about_issuer else (credential.subject, wanted)
     shown = found if found == found.strip() else repr(found)

@@ -11,11 +11,13 @@ from provision.doctor.checks.flux import not_told
 from provision.doctor.checks.key_versions import flaw_for_workloads, flaw_of_version, key_named
 from provision.doctor.findings import Finding, Severity, advice, error, unknown
 from provision.doctor.repo import Repo
-from provision.gitops.sops import EncryptedDocument, FoundFile, KeyUrl
+from provision.gitops.sops import EncryptedDocument, FoundFile, KeyUrl, rekeying
 from provision.model.commands import update_keys
 from provision.model.estate import Estate
 from provision.model.pods import Kustomization
 from provision.model.problems import some_of
+
+_MOVE = "Keep that version enabled until they are moved:"
 
 
 def check_files(estate: Estate, chains: Sequence[Chain], repo: Repo) -> Iterator[Finding]:
@@ -23,33 +25,22 @@ def check_files(estate: Estate, chains: Sequence[Chain], repo: Repo) -> Iterator
     flaw_of = functools.cache(lambda url: flaw_of_version(estate, url) or flaw_for_workloads(estate, chains, url))
     files: dict[Finding, dict[str, FoundFile]] = {}
     for file, encrypted in repo.files.items():
-        if encrypted.unreadable:
-            finding = unknown(
-                "file-unreadable",
-                "encrypted files",
-                encrypted.unreadable,
-                "no metadata",
-                "sops' metadata",
-                "Try `sops decrypt` on it.",
-            )
-            files.setdefault(finding, {})[str(file.path)] = file
         for document in encrypted.documents:
             place = f"{file.path}:{document.line}" if len(encrypted.documents) > 1 else str(file.path)
-            for finding in (*_openings(document, flaw_of), *_old_versions(estate, repo, file, document)):
+            for finding in (*_openings(document, flaw_of), *_behind_rule(estate, repo, file, document)):
                 files.setdefault(finding, {})[place] = file
     for finding, places in files.items():
-        update = (
-            dict.fromkeys(update_keys(file.config, file.path) for file in places.values())
-            if finding.code in ("file-old-version", "file-lacks-key")
-            else ()
-        )
-        yield replace(finding, files=tuple(places), commands=finding.commands or tuple(update))
+        moved = dict.fromkeys(places.values()) if finding.next_step == _MOVE else ()
+        update = tuple(update_keys(file.config, file.path, repo.files[file].input_type) for file in moved)
+        yield replace(finding, files=tuple(places), commands=finding.commands or update)
     if any(chain.is_flux for chain in chains):
         yield from _left_encrypted_by_flux(estate, repo)
 
 
 def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding | None]) -> Iterator[Finding]:
     subject = "encrypted files"
+    if not document.groups and document.has_ciphertext:
+        return  # its metadata is lost, which has a finding of its own
     if not document.groups:
         message = "A document without sops' metadata stands in an encrypted file, so it was added in plain text."
         report = error if document.is_secret else advice
@@ -81,7 +72,7 @@ def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding |
             message,
             "other recipients only",
             "a Key Vault key",
-            "If it is for this cluster, give its rule the key and run `sops updatekeys`.",
+            "If it is for this cluster, run bootstrap with --sops-config, which says how to add the key.",
         )
         return
     flaws = {url: flaw_of(url) for url in document.keys}
@@ -103,7 +94,7 @@ def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding |
             message,
             f"{len(document.groups)} groups",
             "one group",
-            "Unless the workload has the other keys too, merge the groups and run `sops updatekeys`.",
+            "Give the workload a key of the other groups too. Merging them would let each recipient decrypt alone.",
         )
     for flaw in filter(None, flaws.values()):
         if maybe < needed or (flaw.severity is Severity.UNKNOWN and opened < needed):
@@ -113,8 +104,10 @@ def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding |
             yield replace(flaw, severity=Severity.WARNING, message=f"{flaw.message} The files have another key.")
 
 
-def _old_versions(estate: Estate, repo: Repo, file: FoundFile, document: EncryptedDocument) -> Iterator[Finding]:
+def _behind_rule(estate: Estate, repo: Repo, file: FoundFile, document: EncryptedDocument) -> Iterator[Finding]:
     rule = repo.rule_for(file)
+    change = rekeying(repo.files[file], rule) if rule else None
+    withheld = change and change.harm and f"`sops updatekeys` would {change.harm}. {change.way_out}"
     for url in document.keys:
         key_id = key_named(estate, url)
         latest = estate.key(key_id) if key_id else None
@@ -123,28 +116,24 @@ def _old_versions(estate: Estate, repo: Repo, file: FoundFile, document: Encrypt
             ready = rule and any(
                 key.same_key(url) and key.version.lower() in ("", current.version.lower()) for key in rule.keys
             )
-            next_step = (
-                "Keep that version enabled until they are moved:"
-                if ready
-                else "Run bootstrap with --sops-config first, then:"
-            )
+            not_ready = "Keep that version enabled. Run bootstrap with --sops-config, which says how to move them."
             yield advice(
                 "file-old-version",
                 f"key {replace(url, version='')}",
                 "Files are still on an old version.",
                 url.version,
                 current.version,
-                next_step,
+                withheld or (_MOVE if ready else not_ready),
             )
-    for url in rule.keys if rule and document.groups else ():
-        if not document.holds(url) and (document.keys or document.others):
+    for url in rule.keys if rule and withheld else ():
+        if not document.holds(url) and document.names:
             yield advice(
                 "file-lacks-key",
                 f"key {replace(url, version='')}",
                 "Files lack a key that their rule has.",
-                "other recipients",
+                some_of(sorted(document.names)),
                 str(url),
-                "Add it:",
+                withheld or "",
             )
 
 

@@ -1,50 +1,99 @@
-"""Advice on a grant that gives more than `bootstrap` would."""
+"""Advice on a grant that gives more than `bootstrap` would. No command removes a right that may be in use."""
 
 from collections.abc import Iterator
 
 from provision.doctor.aims import Aim
-from provision.doctor.findings import Finding, advice
+from provision.doctor.chain import Chain
+from provision.doctor.findings import Finding, advice, unless_in_terraform
 from provision.model import access, commands
 from provision.model.access import granting_assignments, role_allows
 from provision.model.commands import command
 from provision.model.estate import Estate
-from provision.model.objects import Identity, Principal, Vault
+from provision.model.ids import ResourceId
+from provision.model.objects import Identity, Principal, RoleAssignment, Vault
 
-_IN_TERRAFORM = "in Terraform if the grant is there"
+_MESSAGE = "It has more rights than decrypting takes."
+_KEY_ACTIONS = ("microsoft.keyvault/vaults/keys/", "microsoft.keyvault/vaults/keyrotationpolicies/")
 
 
-def check_excess(estate: Estate, identity: Identity, vault: Vault, aim: Aim) -> Iterator[Finding]:
+def check_excess(chain: Chain, identity: Identity, vault: Vault, aim: Aim) -> Iterator[Finding]:
     subject = f"identity {identity.id.name} on vault {vault.id.name}"
-    message = "It has more rights than decrypting takes."
     if not vault.rbac:
-        held = [permission for policy in vault.policies_of(identity.principal_id) for permission in policy.keys]
-        if {permission.lower() for permission in held} != {"decrypt"}:
-            shrink = (commands.add_key_permissions(vault.id, identity.principal_id, (), ["Decrypt"]),)
-            next_step = f"If it only decrypts, make it smaller, {_IN_TERRAFORM}:"
-            yield advice("excess-rights", subject, message, ", ".join(held), "Decrypt", next_step, shrink)
+        yield from _wide_policy(chain, identity, vault, subject)
+    elif aim.key:
+        yield from _wide_roles(chain, identity, aim.key, subject)
+
+
+def _wide_policy(chain: Chain, identity: Identity, vault: Vault, subject: str) -> Iterator[Finding]:
+    policies = vault.policies_of(identity.principal_id)
+    # By the word that Terraform and the Azure CLI use for each list.
+    held = {
+        "key": [word for policy in policies for word in policy.keys],
+        "secret": [word for policy in policies for word in policy.secrets],
+        "certificate": [word for policy in policies for word in policy.certificates],
+        "storage": [word for policy in policies for word in policy.storage],
+    }
+    with_all = [kind for kind, words in held.items() if "all" in map(str.lower, words)]
+    # Named permissions on secrets and the like were chosen for another use than decrypting.
+    others = [kind for kind in with_all if kind != "key"]
+    wide = ["key", *others] if set(map(str.lower, held["key"])) != {"decrypt"} else others
+    if not wide:
         return
-    if aim.key is None:
-        return
-    granting = granting_assignments(estate, identity.principal_id, access.DECRYPT, aim.key)
-    wide = [
-        assignment
-        for assignment in granting
-        if assignment.scope != aim.key or any(role_allows(estate, assignment, more) for more in access.MANAGE_KEYS)
-    ]
-    if wide:
-        principal = Principal(identity.principal_id, "ServicePrincipal")
-        smaller = [commands.assign_role(principal, access.CRYPTO_USER.name, aim.key)] * (wide == granting)
-        # A role that reaches other keys may be needed for them.
-        alone = len(estate.keys_in(vault.id)) == 1
-        spare = [a for a in wide if a.scope == aim.key or (alone and a.scope == vault.id)]
-        remove = [command("az", "role", "assignment", "delete", "--ids", assignment.id) for assignment in spare]
-        swap = "swap the role" if spare == wide else "grant each key that it uses, and then remove the wide role"
-        yield advice(
-            "excess-rights",
-            subject,
-            message,
-            ", ".join(f"{estate.role_name(assignment)} on {assignment.scope.name}" for assignment in wide),
-            f"{access.CRYPTO_USER.name} on {aim.key.name}",
-            f"If it only decrypts, {swap}, {_IN_TERRAFORM}. A new one can take ten minutes to work:",
-            (*smaller, *remove),
+    found = "; ".join(f"{kind} permissions {', '.join(held[kind])}" for kind in wide)
+    swallowed = ""
+    if with_all:
+        lists = " and ".join(f"{kind}_permissions" for kind in with_all)
+        swallowed = f"In Terraform, remove {lists} from the policy's ignore_changes too, or an edit has no effect. "
+    if chain.only_decrypts and not others and len(policies) == 1:
+        shrink = (commands.add_key_permissions(vault.id, identity.principal_id, (), ["Decrypt"]),)
+        next_step = swallowed + unless_in_terraform(
+            "If the workload only decrypts, leave it only Decrypt", "the policy"
         )
+        yield advice("excess-rights", subject, _MESSAGE, found, "Decrypt", next_step, shrink)
+        return
+    flags = " and ".join(f"--{kind}-permissions" for kind in wide)
+    next_step = (
+        "Which of these permissions are in use cannot be seen, and the workload would lose those that are removed. "
+        "Cut each of these lists down to what it uses: in Terraform if the policy is there, or else with "
+        f"`az keyvault set-policy` and {flags}, where a flag without a value empties its list. {swallowed}"
+    )
+    yield advice("excess-rights", subject, _MESSAGE, found, "Decrypt", next_step.strip())
+
+
+def _wide_roles(chain: Chain, identity: Identity, key: ResourceId, subject: str) -> Iterator[Finding]:
+    estate = chain.estate
+    granting = granting_assignments(estate, identity.principal_id, access.DECRYPT, key)
+    wide = [a for a in granting if a.scope != key or any(role_allows(estate, a, more) for more in access.MANAGE_KEYS)]
+    if not wide:
+        return
+    lines: tuple[str, ...] = ()
+    if wide == granting:
+        # Not together with the removal: the workload would be locked out until the new role works.
+        next_step = (
+            "First add the narrow role, in Terraform if the wide one is there. "
+            "It can take ten minutes to work; then run this again for the removal:"
+        )
+        lines = (
+            commands.assign_role(Principal(identity.principal_id, "ServicePrincipal"), access.CRYPTO_USER.name, key),
+        )
+    elif chain.only_decrypts and all(_is_for_key_alone(estate, assignment, key) for assignment in wide):
+        next_step = unless_in_terraform("Once the narrow role is ten minutes old, remove the wide one", "that role")
+        lines = tuple(command("az", "role", "assignment", "delete", "--ids", assignment.id) for assignment in wide)
+    else:
+        next_step = (
+            "The wide role may be in use for other keys, for secrets or by another workload, which would lose it. "
+            "Grant each such use by itself, and then remove the wide role, in Terraform if it is there."
+        )
+    found = ", ".join(f"{estate.role_name(assignment)} on {assignment.scope.name}" for assignment in wide)
+    yield advice(
+        "excess-rights", subject, _MESSAGE, found, f"{access.CRYPTO_USER.name} on {key.name}", next_step, lines
+    )
+
+
+def _is_for_key_alone(estate: Estate, assignment: RoleAssignment, key: ResourceId) -> bool:
+    if assignment.scope == key:
+        return True
+    role = estate.roles[assignment.role_guid]
+    actions = (action.lower() for permission in role.permissions for action in permission.data_actions)
+    only_keys = role.built_in and all(action.startswith(_KEY_ACTIONS) for action in actions)
+    return only_keys and assignment.scope == key.parent and len(estate.keys_in(key.parent)) == 1

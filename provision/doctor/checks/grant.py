@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from provision.doctor import fixes
 from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain
+from provision.doctor.checks.dormant import check_dormant
 from provision.doctor.checks.excess import check_excess
 from provision.doctor.findings import Finding, advice, error, unknown
 from provision.model import access
 from provision.model.access import Answer, may, policy_allows, policy_uses_keys, role_allows
+from provision.model.commands import command
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Identity, Unreadable, Vault
@@ -27,11 +29,15 @@ def check_grants(chain: Chain) -> Iterator[Finding]:
     estate, identity = chain.estate, chain.identity
     if identity is None:
         return
+    findings: list[Finding] = []
     for aim in chain.aims:
         vault = estate.vault(aim.vault)
         # No role can be judged on a key that is not there.
         if vault and not (vault.rbac and aim.key and aim.key in estate.keys and not estate.key(aim.key)):
-            yield from (replace(f, key=aim.key or vault.id) for f in _decrypt(chain, identity, vault, aim))
+            findings += [replace(f, key=aim.key or vault.id) for f in _decrypt(chain, identity, vault, aim)]
+    yield from findings
+    told = {finding.subject for finding in findings if finding.code == "grant-wrong-model"}
+    yield from (finding for finding in check_dormant(chain, identity) if finding.subject not in told)
     if not any(aim.stated for aim in chain.aims):
         yield from _other_grants(chain, identity)
 
@@ -40,17 +46,13 @@ def _decrypt(chain: Chain, identity: Identity, vault: Vault, aim: Aim) -> Iterat
     estate, scope = chain.estate, aim.key or vault.id
     answer = may(estate, identity.principal_id, access.DECRYPT, scope)
     if answer is Answer.YES:
-        yield from check_excess(estate, identity, vault, aim)
+        yield from check_excess(chain, identity, vault, aim)
         return
     subject = f"identity {identity.id.name} on vault {vault.id.name}"
     expected = f"{access.CRYPTO_USER.name} on the key" if vault.rbac else "a policy with Decrypt"
     expected += f" for principal {identity.principal_id}"
-    next_step, grant = (
-        ("If it needs one, grant it:" if answer is Answer.UNKNOWN else "Grant it:", fixes.bootstrap(chain, aim=aim))
-        if aim.key
-        else ("Correct or remove it.", ())
-    )
     near = (_near_role if vault.rbac else _near_policy)(estate, identity, vault, scope)
+    next_step, grant = _how_to_grant(chain, vault, aim, near)
     # Any other entry of a policy vault may be a group's, which must not hide a grant that is plainly botched.
     if near and (answer is Answer.NO or not vault.rbac):
         report = error if aim.firm else advice
@@ -72,6 +74,19 @@ def _decrypt(chain: Chain, identity: Identity, vault: Vault, aim: Aim) -> Iterat
         )
         found = near.found if near else _held(estate, identity, vault, scope)
         yield unknown("grant-unseen", subject, message, found, expected, next_step, grant)
+
+
+def _how_to_grant(chain: Chain, vault: Vault, aim: Aim, near: _NearMiss | None) -> tuple[str, tuple[str, ...]]:
+    """A command only where decrypting was asked for: by --vault, or by a grant of it that names the wrong ID."""
+    if aim.key is None:
+        return "Correct or remove it.", ()
+    if fixes.would_create_key(chain, aim):
+        return "See to the key first, and run this again.", ()
+    if not (aim.stated or (aim.firm and near and near.code in ("grant-for-client-id", "grant-compound"))):
+        flags = command(chain.name, "--vault", vault.id.name, "--key", aim.key.name)
+        return f"If the workload is meant to decrypt with this key, run this again with {flags} for the fix.", ()
+    reach = "" if vault.rbac else ". A policy covers every key in the vault"
+    return f"If the workload needs it, grant it{reach}:", fixes.bootstrap(chain, aim=aim)
 
 
 def _doubt(estate: Estate, identity: Identity, vault: Vault, scope: ResourceId) -> str:

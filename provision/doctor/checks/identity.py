@@ -53,6 +53,8 @@ def check_identity(chain: Chain) -> Iterator[Finding]:
 
 
 def check_leftovers(estate: Estate, identity: ResourceId) -> Iterator[Finding]:
+    if estate.cluster.role_of(identity):
+        return  # AKS may keep credentials there for its add-ons
     for credential in estate.credentials_of(identity):
         name = trusted_account(estate, credential)
         if name and isinstance(estate.accounts.get(name), Absent):

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from provision.doctor import fixes
-from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain
 from provision.doctor.checks.vault import cannot_read, why_it_cannot_decrypt
 from provision.doctor.findings import Finding, error, unknown
@@ -16,7 +14,10 @@ from provision.model.ids import ResourceId
 from provision.model.objects import Key, SoftDeleted, Unreadable, Vault
 from provision.model.problems import some_of
 
-_RESTORE = "Restore it from a backup, or decrypt the files with another of their recipients and encrypt them anew."
+_RESTORE = (
+    "Check whether it is soft-deleted, which not everyone may see. If it is gone, restore it from a backup, "
+    "or decrypt the files with another of their recipients and encrypt them anew."
+)
 
 
 def key_named(estate: Estate, url: KeyUrl) -> ResourceId | None:
@@ -65,12 +66,13 @@ def flaw_for_workloads(estate: Estate, chains: Sequence[Chain], url: KeyUrl) -> 
     if Answer.YES in answers or key_id is None:
         return None
     subject, whom = f"key {url}", some_of(signed_in) or "no workload with an identity"
-    grant = fixes.bootstrap(chains[0], aim=Aim(key_id.parent, key_id)) if len(chains) == 1 else ()
-    next_step = "If the files are for this cluster, grant it" + (":" if grant else " with bootstrap.")
+    next_step = (
+        "The files may be another cluster's, and a grant would open all of them to this one. If so, give --repo only "
+        f"this cluster's folder. If they are this cluster's, run bootstrap with --vault {key_id.parent.name} "
+        f"--key {key_id.name}."
+    )
     expected = "a grant to decrypt"
     if answers == {Answer.NO} and len(signed_in) == len(chains):
-        return error(
-            "file-key-not-granted", subject, f"It is not granted to {whom}.", "no grant", expected, next_step, grant
-        )
+        return error("file-key-not-granted", subject, f"It is not granted to {whom}.", "no grant", expected, next_step)
     message = f"No grant of it was found for {whom}. One through a group cannot be seen."
-    return unknown("file-key-unseen", subject, message, "no grant of their own", expected, next_step, grant)
+    return unknown("file-key-unseen", subject, message, "no grant of their own", expected, next_step)

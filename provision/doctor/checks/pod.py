@@ -62,14 +62,16 @@ def is_plain_mistake(chain: Chain, stray: Runner) -> bool:
 def _unused(chain: Chain) -> Iterator[Finding]:
     name, candidates = chain.name, strays(chain)
     for runner in candidates:
-        yield (error if is_plain_mistake(chain, runner) else unknown)(
+        plain = is_plain_mistake(chain, runner)
+        loss = f"Its pods then lose the Kubernetes rights of {runner.account}"
+        yield (error if plain else unknown)(
             "pod-wrong-account",
             f"{runner.kind} {name.namespace}/{runner.name}",
             f"It asks for an identity but runs as {runner.account}, while {name}, which has one, is not used.",
             runner.account.subject,
             name.subject,
-            "If it is meant to use that identity, set its account, in the source too:",
-            kubectl.patch_template(chain.estate, runner, {"spec": {"serviceAccountName": name.name}}),
+            f"If it is meant to use that identity, set its account, in the source too. {loss}{':' if plain else '.'}",
+            kubectl.patch_template(chain.estate, runner, {"spec": {"serviceAccountName": name.name}}) if plain else (),
         )
     if not candidates and chain.account:
         # Worded for any account, so that all of them share one finding.

@@ -98,7 +98,11 @@ def _own_variables(chain: Chain, runner: Runner, subject: str, container: Contai
     if others := [name for name in _OTHER_CREDENTIALS if variables.get(name, "") != ""]:
         message = f"Container {container.name} has another credential, which Azure's libraries try first."
         report = error if chain.is_for_sops else advice
-        yield report("other-credential", subject, message, ", ".join(others), "none", remove, unset(*others))
+        next_step = (
+            "Removing the variable ends that sign-in, and whatever only it is granted. "
+            "Grant the workload's identity the same, and then remove the variable in the source."
+        )
+        yield report("other-credential", subject, message, ", ".join(others), "none", next_step)
     mounts_its_own = runner.template is not None and runner.template.token_audience is not None
     if TOKEN_FILE_VARIABLE in variables and not mounts_its_own:
         path = variables[TOKEN_FILE_VARIABLE]
@@ -146,9 +150,8 @@ def _own_variables(chain: Chain, runner: Runner, subject: str, container: Contai
     else:
         found = own or "a value from elsewhere"
         message = f"{sets}, to one whose chain was not checked."
-        yield unknown(
-            "client-id-unseen", subject, message, found, expected, provided("If it is not meant to", remove), commands
-        )
+        next_step = "If the container is not meant to, remove the variable in the source. That sign-in then ends."
+        yield unknown("client-id-unseen", subject, message, found, expected, next_step)
 
 
 def _flaw_in(chain: Chain, client_id: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from provision.doctor.checks.key_versions import flaw_of_version, key_named
-from provision.doctor.findings import Finding, advice, error
+from provision.doctor.findings import Finding, advice, error, unless_in_terraform
 from provision.doctor.repo import Repo
 from provision.gitops.sops import AZURE, KeyUrl, Rule, SopsConfig, meant_field
 from provision.model import access, commands
@@ -110,7 +110,7 @@ def _dead(config: SopsConfig, rule: Rule) -> Finding | None:
         message,
         f"{found} first",
         f"{expected} first",
-        f"Move it above line {earlier.line}, or remove it.",
+        f"Move it above line {earlier.line}, or remove it. Files that are encrypted already keep their recipients.",
     )
 
 
@@ -158,7 +158,7 @@ def _versionless(estate: Estate, repo: Repo, place: str, key: ResourceId, update
             message,
             "your policy lacks Get",
             "Get, or a version in the URL",
-            f"{update} Or:",
+            unless_in_terraform(f"{update} Or add Get to your policy", "the policy"),
             allow,
         )
     return advice("sops-versionless", place, message, "no version", "a version in the URL", update)

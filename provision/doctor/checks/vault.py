@@ -7,7 +7,7 @@ from datetime import timedelta
 from provision.doctor import fixes
 from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain
-from provision.doctor.findings import Finding, Severity, advice, error, unknown
+from provision.doctor.findings import Finding, Severity, advice, error, unknown, unless_in_terraform
 from provision.model import commands
 from provision.model.estate import Estate, NameTaken
 from provision.model.ids import ResourceId
@@ -15,6 +15,11 @@ from provision.model.objects import Absent, Key, SoftDeleted, Unreadable, Vault
 from provision.model.problems import near_names, some_of
 
 _SOON = timedelta(days=30)
+_RECOVER = "Recover it. This also makes you an operator of the vault, who may encrypt and decrypt:"
+_NO_NEW_KEY = (
+    "Check the name. If files were encrypted with it, restore the key from a backup: a new key of the same name "
+    "cannot decrypt them. Only if there never was one, create it with bootstrap."
+)
 
 
 def check_vaults(chain: Chain) -> Iterator[Finding]:
@@ -46,10 +51,11 @@ def why_it_cannot_decrypt(key: Key, subject: str) -> Finding | None:
             (commands.on_key(key, "--enabled", "true"),),
         )
     if "decrypt" not in key.operations:
+        next_step = unless_in_terraform("Allow it", "the key")
         allow = (commands.on_key(key, "--ops", *dict.fromkeys((*key.operations, "encrypt", "decrypt"))),)
         found = ", ".join(key.operations) or "none"
         return error(
-            "key-operations", subject, "It does not allow decrypting.", found, "encrypt, decrypt", "Allow it:", allow
+            "key-operations", subject, "It does not allow decrypting.", found, "encrypt, decrypt", next_step, allow
         )
     return None
 
@@ -85,20 +91,13 @@ def _vault(chain: Chain, aim: Aim) -> Iterator[Finding]:
             )
         case SoftDeleted() as deleted:
             recover = fixes.bootstrap(chain, "--recover", "--operator", "me", aim=replace(aim, vault=deleted.id))
-            yield error(
-                "vault-deleted", subject, "It is soft-deleted.", _deleted(deleted), "live", "Recover it:", recover
-            )
+            yield error("vault-deleted", subject, "It is soft-deleted.", _deleted(deleted), "live", _RECOVER, recover)
+        case Absent() if aim.vault in estate.maybe_deleted_vaults:
+            message = "There is no live vault of this name, and you may not see whether one is soft-deleted."
+            next_step = f"Ask an administrator to look with `az keyvault list-deleted`. {_NO_NEW_KEY}"
+            yield error("vault-missing", subject, message, "no live vault", aim.vault.name, next_step)
         case Absent():
-            next_step = "Check the name. A new vault cannot decrypt files of an old one; to make it:"
-            yield error(
-                "vault-missing",
-                subject,
-                "It does not exist.",
-                "no such vault",
-                aim.vault.name,
-                next_step,
-                fixes.bootstrap(chain, aim=aim),
-            )
+            yield error("vault-missing", subject, "It does not exist.", "no such vault", aim.vault.name, _NO_NEW_KEY)
         case Vault() as vault:
             yield from _live_vault(vault, subject, chain.identity.tenant_id if chain.identity else None)
 
@@ -128,7 +127,8 @@ def _live_vault(vault: Vault, subject: str, tenant: str | None) -> Iterator[Find
             "Once deleted it can be purged, and with it the key to every file.",
             "off",
             "on",
-            "Turn it on, in Terraform if the vault is there. It can never be turned off:",
+            "Turn it on; it can never be turned off. If Terraform has the vault, set purge_protection_enabled = true "
+            "there, or every later apply fails. If not:",
             (commands.on_vault("update", vault.id, "--enable-purge-protection", "true"),),
         )
 
@@ -136,7 +136,8 @@ def _live_vault(vault: Vault, subject: str, tenant: str | None) -> Iterator[Find
 def _key(chain: Chain, aim: Aim) -> Iterator[Finding]:
     estate = chain.estate
     if aim.key is None:
-        if isinstance(seen := estate.key_names.get(aim.vault), Unreadable):
+        keys = (estate.keys.get(aim.vault.child("keys", name)) for name in estate.keys_in(aim.vault))
+        if seen := next((s for s in (estate.key_names.get(aim.vault), *keys) if isinstance(s, Unreadable)), None):
             yield cannot_read(estate, "key-unreadable", f"keys of vault {aim.vault.name}", aim.vault, seen)
         else:
             message = "The identity may decrypt there, but it holds no key to decrypt with."
@@ -155,23 +156,12 @@ def _key(chain: Chain, aim: Aim) -> Iterator[Finding]:
             yield cannot_read(estate, "key-unreadable", subject, aim.key, seen)
         case SoftDeleted() as deleted:
             recover = fixes.bootstrap(chain, "--recover", "--operator", "me", aim=aim)
-            yield error(
-                "key-deleted", subject, "It is soft-deleted.", _deleted(deleted), "live", "Recover it:", recover
-            )
+            yield error("key-deleted", subject, "It is soft-deleted.", _deleted(deleted), "live", _RECOVER, recover)
         case Absent():
             others = estate.keys_in(aim.vault)
             near = near_names(aim.key.name, others)
             message = "It does not exist." + (f" Did you mean --key {near[0]}?" if near else "")
-            next_step = "Check the name. A new key cannot decrypt files of an old one; to make it:"
-            yield error(
-                "key-missing",
-                subject,
-                message,
-                some_of(others) or "no key",
-                aim.key.name,
-                next_step,
-                fixes.bootstrap(chain, aim=aim),
-            )
+            yield error("key-missing", subject, message, some_of(others) or "no key", aim.key.name, _NO_NEW_KEY)
         case Key() as key if flaw := why_it_cannot_decrypt(key, subject):
             yield flaw
         case Key() as key:
@@ -180,8 +170,6 @@ def _key(chain: Chain, aim: Aim) -> Iterator[Finding]:
 
 def _cannot_encrypt(estate: Estate, key: Key, subject: str) -> Iterator[Finding]:
     still = "Files can be decrypted all the same, but not encrypted."
-    rotate = "Add a version, run bootstrap with --sops-config, then `sops updatekeys`:"
-    new_version = (commands.rotate_key(key),)
     if "encrypt" not in key.operations:
         allow = (commands.on_key(key, "--ops", *key.operations, "encrypt"),)
         yield advice(
@@ -190,7 +178,7 @@ def _cannot_encrypt(estate: Estate, key: Key, subject: str) -> Iterator[Finding]
             f"It does not allow encrypting. {still}",
             ", ".join(key.operations),
             "encrypt, decrypt",
-            "Allow it:",
+            unless_in_terraform("Allow it", "the key"),
             allow,
         )
     if key.not_before and key.not_before > estate.read_at:
@@ -211,9 +199,25 @@ def _cannot_encrypt(estate: Estate, key: Key, subject: str) -> Iterator[Finding]
             message,
             f"{key.expires:%Y-%m-%d}",
             f"more than {_SOON.days} days left",
-            rotate,
-            new_version,
+            *_rotation(key),
         )
+
+
+def _rotation(key: Key) -> tuple[str, tuple[str, ...]]:
+    """The next step and the command. azurerm replaces a key whose expiry the code lacks."""
+    then = "Afterwards run bootstrap with --sops-config, which says how to move the files."
+    if key.sealed or key.rotation.expire_after:
+        next_step = (
+            "A new version can get an expiry from the rotation policy, and Terraform destroys a key whose expiry its "
+            "code lacks. If Terraform has the key, first put expiration_date in its ignore_changes. "
+            f"Then add a version with `az keyvault key rotate`. {then}"
+        )
+        return next_step, ()
+    next_step = (
+        "Add a version. If Terraform has the key, put expiration_date in its ignore_changes, "
+        f"or its next apply gives the new version the old expiry. {then}"
+    )
+    return next_step, (commands.rotate_key(key),)
 
 
 def _deleted(deleted: SoftDeleted) -> str:

@@ -1,5 +1,6 @@
-"""The scripts: the README's test command without a conda installer, and the live check in the sandbox."""
+"""The scripts: the README's test command without a conda installer, the live check and the check of recordings."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -55,3 +56,57 @@ def test_the_live_check_asks_first_and_stops_at_a_failure(empty, shell):
 
     assert "FAILED  bootstrap from nothing" in result.stdout
     assert result.stdout.count("az identity delete") == 1
+
+
+GROUP = "https://management.azure.com/subscriptions/12345678-1234-4234-8234-123456789012/resourceGroups/shop"
+IDENTITY = f"{GROUP}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/cart"
+GUIDS = dict.fromkeys(("tenantId", "principalId", "clientId"), "abcdefab-1234-4234-8234-123456789012")
+
+
+def recording(url, status, response):
+    return {"method": "GET", "url": f"{url}?api-version=2023-01-31", "status": status, "response": response}
+
+
+def found(**properties):
+    own = {"id": IDENTITY.partition(".com")[2], "name": "cart", "type": "any", "location": "uksouth", "tags": {}}
+    return recording(IDENTITY, 200, {**own, "properties": properties})
+
+
+def missing(code):
+    return recording(IDENTITY, 404, {"error": {"code": code, "message": "It is not there."}})
+
+
+def check_recordings(shell, status, **recordings):
+    """Returns the first two words of each line."""
+    for name, content in recordings.items():
+        (shell.folder / f"{name}.json").write_text(json.dumps(content))
+    result = shell.run("bash", PROJECT / "scripts/check-recordings", ".", status=status)
+    return [tuple(line.split()[:2]) for line in result.stdout.splitlines()]
+
+
+def test_recordings_that_match_pass_and_a_route_that_is_not_served_is_listed(shell):
+    elsewhere = recording(f"{GROUP}/exportTemplate", 200, {})
+
+    lines = check_recordings(
+        shell, 0, a=found(**GUIDS), b=missing("ResourceNotFound"), c=missing("ResourceGroupNotFound"), d=elsewhere
+    )
+
+    assert lines == [("not", "served"), ("4", "recordings:")]
+
+
+def test_each_kind_of_difference_fails_the_check(shell):
+    lines = check_recordings(
+        shell,
+        1,
+        code=missing("Gone"),
+        extra=found(**GUIDS, colour="red"),
+        fine=found(**GUIDS),
+        kind=found(**GUIDS | {"tenantId": 7}),
+        parser=found(**GUIDS | {"clientId": ""}),
+    )
+
+    assert lines[:-1] == [("differs", f"{name}.json:") for name in ("code", "extra", "kind", "parser")]
+
+
+def test_a_folder_without_recordings_is_no_pass(shell):
+    assert check_recordings(shell, 2) == check_recordings(shell, 2, odd=[]) == []

@@ -3,7 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 from provision.azure.cryptography import Cryptography
@@ -14,6 +14,7 @@ from provision.model.ids import AccountName
 from provision.model.objects import IDENTITY_BINDING_AUDIENCE, TOKEN_EXCHANGE_AUDIENCE, Key
 from provision.model.problems import Failure
 from provision.model.refusal import Refusal
+from provision.model.token_refusal import TokenRefusal
 from provision.reconcile.site import Site
 
 
@@ -59,8 +60,12 @@ def by_account(proofs: Iterable[Proof]) -> defaultdict[AccountName, list[Proof]]
     return grouped
 
 
-def not_possible(account: AccountName, why: str, next_step: str, key: Key | None = None) -> Proof:
-    finding = unknown("proof-not-possible", f"service account {account}", why, "no proof", "a proof", next_step)
+def not_possible(
+    account: AccountName, why: str, next_step: str, key: Key | None = None, commands: tuple[str, ...] = ()
+) -> Proof:
+    finding = unknown(
+        "proof-not-possible", f"service account {account}", why, "no proof", "a proof", next_step, commands
+    )
     return Proof(account, key, Reached.NOTHING, finding)
 
 
@@ -84,15 +89,14 @@ def prove(site: Site, claim: Claim) -> Proof:
             return Proof(claim.account, None, reached)
         if _decrypts(site.azure.cryptography, claim.key, workload):
             return Proof(claim.account, claim.key, Reached.DECRYPTION)
+    except (Failure, TokenRefusal) as error:
+        # About the caller's own sign-in, which says nothing about the workload's chain.
+        problem = error.problem if isinstance(error, TokenRefusal) else error.problems[0]
+        return not_possible(claim.account, problem.cause, problem.next_step, claim.key, problem.commands)
     except Refusal as refusal:
         return Proof(
             claim.account, claim.key, reached, translate(refusal, claim.account, claim.principal_id, site), refusal
         )
-    except Failure as failure:
-        # The caller's own sign-in, which says nothing about the workload's chain.
-        problem = failure.problems[0]
-        next_step = " ".join((problem.next_step, *problem.commands))
-        return replace(not_possible(claim.account, problem.cause, next_step, claim.key), reached=reached)
     message = (
         "It signed in, and the vault lets it call decrypt. No value was decrypted, "
         "since neither you nor it may read the key or encrypt with it."

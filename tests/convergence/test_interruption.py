@@ -55,8 +55,11 @@ def scenario(request, empty, shell):
 
 
 @pytest.mark.parametrize("write", range(1, WRITES + 1))
-def test_killed_after_each_write(empty, shell, scenario, write):
+@pytest.mark.parametrize("realistic", [False, pytest.param(True, marks=pytest.mark.full)], ids=["prompt", "realistic"])
+def test_killed_after_each_write(empty, shell, scenario, write, realistic):
     flags, undisturbed = scenario
+    if realistic:
+        empty.make_realistic(4)
     writes, started = itertools.count(1), threading.Event()
 
     def kill(_):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from provision.model import commands
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Unreadable
@@ -11,7 +10,7 @@ from provision.model.problems import Problem
 from provision.model.refusal import Faulty
 from provision.model.selection import matches
 from provision.reconcile.discovery.links import Search
-from provision.reconcile.explain import account_reader_commands, cluster_switches, unreadable
+from provision.reconcile.explain import account_reader_commands, ask_for_role, cluster_switches, unreadable
 from provision.reconcile.obstacles import explain_obstacle
 
 
@@ -53,16 +52,11 @@ def _unread_objects(estate: Estate, search: Search) -> Iterator[Problem]:
                 yield problem or unreadable(subject, seen, estate.caller, scope)
 
 
-def _closed_scopes(estate: Estate, subscriptions: Iterable[ResourceId]) -> list[Problem]:
+def _closed_scopes(estate: Estate, subscriptions: Iterable[ResourceId]) -> Iterator[Problem]:
     cause = "You may not list all of it, so identities, vaults and roles outside your groups may be missed."
-    return [
-        Problem(
-            "partly-visible",
-            f"subscription {subscription.name}",
-            cause,
-            "To see everything, ask an administrator to run:",
-            (commands.assign_role(estate.caller.principal, "Reader", subscription),),
-        )
-        for subscription in subscriptions
-        if subscription in estate.closed_scopes
-    ]
+    for subscription in subscriptions:
+        if subscription in estate.closed_scopes:
+            ask, grant = ask_for_role(estate.caller, "Reader", subscription)
+            yield Problem(
+                "partly-visible", f"subscription {subscription.name}", cause, f"To see everything, ask {ask}", grant
+            )

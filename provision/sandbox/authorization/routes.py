@@ -111,7 +111,7 @@ def list_definitions(call: ArmCall) -> Response:
         roles = [role for role in roles if role.custom == (match[1] == "Custom")]
     elif text:
         raise _unsupported_filter(text)
-    return call.page(roles, lambda role: wire.definition(role, scope), size=1000)
+    return call.page(roles, lambda role: wire.definition(role, scope, call.api_version), size=1000)
 
 
 def _no_such_role(status: int, guid: str) -> Refusal:
@@ -124,7 +124,7 @@ def get_definition(call: ArmCall) -> Response:
     role = call.tenant.roles.get(call["name"].lower())
     if role is None or not any(_meet(_scope(call), allowed) for allowed in role.assignable_scopes):
         raise _no_such_role(404, call["name"])
-    return Response.json(wire.definition(role, _scope(call)))
+    return Response.json(wire.definition(role, _scope(call), call.api_version))
 
 
 @routes.on("GET", PROVIDER + "/roleAssignments")
@@ -201,7 +201,7 @@ def put_assignment(call: ArmCall) -> Response:
         suffix = named if call.quirks.existing_assignment_named else ""
         raise Refusal(409, "RoleAssignmentExists", f"The role assignment already exists.{suffix}")
     call.tenant.assignments.append(wanted)
-    return Response.json(wire.assignment(wanted), 201)
+    return Response.json(wire.assignment(wanted, just_created=True), 201)
 
 
 def _grant(assignment: RoleAssignment) -> tuple[str, str, str]:

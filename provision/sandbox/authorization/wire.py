@@ -5,6 +5,8 @@ import re
 from provision.sandbox.authorization.state import RoleAssignment, RoleDefinition
 from provision.sandbox.formats import Json, timestamp
 
+CONDITIONS_SHOWN_FROM = "2022-05-01"
+
 
 def _definition_id(role: RoleDefinition, scope: str) -> str:
     subscription = re.match(r"/subscriptions/[^/]+", scope.lower())
@@ -21,7 +23,7 @@ def permission(role: RoleDefinition, condition: str | None) -> Json:
     }
 
 
-def definition(role: RoleDefinition, scope: str) -> Json:
+def definition(role: RoleDefinition, scope: str, api_version: str) -> Json:
     return {
         "id": _definition_id(role, scope),
         "name": role.guid,
@@ -31,12 +33,14 @@ def definition(role: RoleDefinition, scope: str) -> Json:
             "type": "CustomRole" if role.custom else "BuiltInRole",
             "description": role.name,
             "assignableScopes": role.assignable_scopes,
-            "permissions": [permission(role, role.condition)],
+            "permissions": [permission(role, role.condition if api_version >= CONDITIONS_SHOWN_FROM else None)],
+            **dict.fromkeys(("createdOn", "updatedOn"), "2020-01-01T00:00:00Z"),
+            **dict.fromkeys(("createdBy", "updatedBy")),
         },
     }
 
 
-def assignment(assignment: RoleAssignment) -> Json:
+def assignment(assignment: RoleAssignment, *, just_created: bool = False) -> Json:
     return {
         "id": assignment.id,
         "name": assignment.name,
@@ -51,7 +55,7 @@ def assignment(assignment: RoleAssignment) -> Json:
             "description": assignment.description,
             "createdOn": timestamp(assignment.created_at),
             "updatedOn": timestamp(assignment.created_at),
-            "createdBy": assignment.created_by,
+            "createdBy": None if just_created else assignment.created_by,
             "updatedBy": assignment.created_by,
             "delegatedManagedIdentityResourceId": None,
         },

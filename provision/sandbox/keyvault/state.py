@@ -28,6 +28,7 @@ class Vault(Resource):
     deleted_keys: dict[str, Key] = field(default_factory=dict, repr=False)
     # Certificate contacts, in the data plane's shape.
     contacts: list[Json] = field(default_factory=list, repr=False)
+    created_at: float = field(default_factory=time.time, repr=False)
     deleted_at: float | None = None
     seeded: bool = field(default=True, repr=False)
     ready_at: float = field(default=0.0, repr=False)

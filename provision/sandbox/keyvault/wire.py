@@ -14,6 +14,7 @@ DEFAULT_ROTATION: Json = {
     "lifetimeActions": [{"trigger": {"timeBeforeExpiry": "P30D"}, "action": {"type": "Notify"}}],
     "attributes": None,
 }
+SYSTEM_DATA_SHOWN_FROM = "2020-04-01"
 PUBLIC_ACCESS_SHOWN_FROM = "2021-06-01"
 
 
@@ -41,8 +42,15 @@ def vault(
         "type": vault.type,
         "location": vault.location,
         "tags": vault.tags,
+        **({"systemData": _system_data(vault)} if api_version >= SYSTEM_DATA_SHOWN_FROM else {}),
         "properties": properties,
     }
+
+
+def _system_data(vault: Vault) -> Json:
+    """The sandbox does not keep track of who changed a vault, or when."""
+    facts = {"By": "sandbox", "ByType": "Application", "At": timestamp(vault.created_at)}
+    return {f"{event}{name}": value for event in ("created", "lastModified") for name, value in facts.items()}
 
 
 def _allows_all(rules: Json) -> bool:
@@ -84,6 +92,7 @@ def _attributes(vault: Vault, version: KeyVersion) -> Json:
             "recoveryLevel": level if vault.purge_protected else f"{level}+Purgeable",
             "recoverableDays": vault.retention_days,
             "exportable": version.release_policy is not None,
+            "hsmPlatform": "2" if version.kty.endswith("-HSM") else "0",
         }
     )
 
@@ -92,7 +101,7 @@ def arm_key_item(vault: Vault, key: Key, version: KeyVersion, quirks: Quirks, *,
     """An entry of ARM's lists, which say nothing about the kind of key."""
     uri = f"{vault.url}{':443' if quirks.arm_key_uri_has_port else ''}/keys/{key.name}"
     attributes = _attributes(vault, version)
-    del attributes["recoverableDays"]
+    del attributes["recoverableDays"], attributes["hsmPlatform"]
     properties = {"attributes": attributes, "keyUri": uri}
     return {
         "id": f"{key.id}/versions/{version.version}" if versioned else key.id,

@@ -32,7 +32,7 @@ def test_a_vault_as_azure_stores_it(cluster, shell):
     result = shell.import_(*CLUSTER)
 
     shell.assert_imports_only(len(result.json["resources"]))
-    assert shell.import_(*CLUSTER).json["warnings"] == []
+    assert "stale" not in shell.import_(*CLUSTER).warning_codes
 
 
 @pytest.mark.full

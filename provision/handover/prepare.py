@@ -20,6 +20,7 @@ from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
 from provision.terraform.dialects import retiring_provider
 from provision.terraform.existing.findings import purge_warnings
+from provision.terraform.kubelogin import crlf_scripts
 from provision.terraform.losses import orphans
 from provision.terraform.match_claims import reimport
 from provision.terraform.owner import Owner
@@ -98,7 +99,7 @@ def prepare(
     is_shared = providers.cluster.has_others
     in_git = keep_in_git(wiring, binding, estate, destination, new_accounts=new_accounts, is_shared=is_shared)
     files = {destination.terraform / name: text for name, text in binding.files.items()} | in_git.new_files
-    warnings += [*binding.warnings, *second_owners(accounts, binding), *in_git.warnings]
+    warnings += [*binding.warnings, *second_owners(accounts, binding), *in_git.warnings, *crlf_scripts(root)]
     refusals, cautions = _refusals(ownership, resources, binding, writes=bool(files))
     placed = {placement.resource.id for placement in binding.placements}
     selection.keys = {key_id: key for key_id, key in selection.keys.items() if key_id in placed}

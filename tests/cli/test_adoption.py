@@ -130,9 +130,7 @@ def test_a_block_that_has_gone_stale_is_reported_and_left(founding, shell):
     shell.bootstrap(*SOPS)
     files = shell.files()
     founding.vault("civic-argocd").tags["team"] = "platform"
-    founding.add_key(
-        founding.vault("civic-argocd"), "sops-key", ops=["encrypt", "decrypt"], expires="2099-01-01T00:00:00Z"
-    )
+    founding.add_key(founding.vault("civic-argocd"), "sops-key", ops=["decrypt", "encrypt"])
 
     result = shell.bootstrap(*SOPS)
 
@@ -140,7 +138,7 @@ def test_a_block_that_has_gone_stale_is_reported_and_left(founding, shell):
         "vault-civic-argocd.tf:3",
         "vault-civic-argocd.tf:17",
     ]
-    assert result.commands("stale") == ['tags = { team = "platform" }', 'expiration_date = "2099-01-01T00:00:00Z"']
+    assert result.commands("stale") == ['tags = { team = "platform" }', 'key_opts = ["decrypt", "encrypt"]']
     assert shell.files() == files
 
 

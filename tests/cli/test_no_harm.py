@@ -89,8 +89,8 @@ def test_dev_does_not_get_prods_identity_by_its_default_name(empty, shell, model
     empty.requests.clear()
 
     # Dev would gain prod's key, and in the first two prod would gain dev's.
-    for flags in (("--vault", "dev-vault"), ("--vault", "prod-vault", "--key", "dev-key"), ()):
-        assert (shell.bootstrap(*DEV, *WEB, *flags, *model, status=1).codes, empty.writes) == (["identity-shared"], [])
+    for flags in (("--vault", "dev-vault", *model), ("--vault", "prod-vault", "--key", "dev-key"), ()):
+        assert (shell.bootstrap(*DEV, *WEB, *flags, status=1).codes, empty.writes) == (["identity-shared"], [])
 
     shell.bootstrap(*DEV, *WEB, "--vault", "dev-vault", *model, "--identity", "apps-web-dev")
     assert [decrypts(empty, shell, cluster, "prod.yaml") for cluster in ("civic-aks", "dev")] == [True, False]

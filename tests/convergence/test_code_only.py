@@ -5,7 +5,7 @@ import pytest
 from tests.convergence import roots
 from tests.convergence.roots import AZURERM, KUBERNETES, write_root
 from tests.convergence.test_bootstrap import assert_workload_decrypts
-from tests.shell import CLIENT_ID, SOPS
+from tests.shell import CLIENT_ID, CLUSTER, SOPS
 
 
 def test_a_reader_writes_code_that_finishes_the_founding_estate(founding, shell, shell_of):
@@ -81,3 +81,11 @@ def test_no_invented_principal_is_printed_for_an_inline_list(empty, shell):
     result = shell.bootstrap(*SOPS, "--code-only", status=1)
 
     assert (result.codes, result.commands("inline-policy")) == (["inline-policy"], [])
+
+
+def test_a_new_identity_does_not_make_an_existing_vault_look_new(founding, shell):
+    shell.bootstrap(*CLUSTER, "--service-account", "apps/web", "--vault", "civic-argocd", "--code-only")
+
+    created = {address.partition(".")[0] for address in shell.planned()}
+    assert "azurerm_user_assigned_identity" in created
+    assert not created & {"azurerm_key_vault", "azurerm_key_vault_key"}

@@ -5,7 +5,7 @@ from provision.model.access import Answer, may
 from provision.model.estate import ClusterRight
 from provision.model.objects import Absent
 from provision.model.problems import Problem
-from provision.reconcile.explain import cluster_access_command
+from provision.reconcile.explain import ask_for_role, cluster_access_command
 from provision.reconcile.plan.changes import Change, Draft
 from provision.reconcile.steps import AddPolicy, AssignRole, Need, RecoverKey, Step, WireAccount, right_for
 
@@ -30,11 +30,11 @@ def _denied_in_azure(draft: Draft, step: Step, change: Change, need: Need) -> Pr
     scope = need.scope
     while isinstance(draft.estate.caller_permissions.get(scope), Absent):
         scope = scope.parent
-    next_step = "Ask an administrator to run:"
+    ask, grant = ask_for_role(draft.estate.caller, need.role, scope)
+    next_step = f"Ask {ask}"
     if isinstance(step, AssignRole | AddPolicy):
-        next_step = "Pass --defer-grants to do the rest and get the commands for an administrator, or ask one to run:"
-    grant = commands.assign_role(draft.estate.caller.principal, need.role, scope)
-    return Problem("not-allowed", change.subject, f"You lack {need.operation.action} on {scope}.", next_step, (grant,))
+        next_step = f"Pass --defer-grants to do the rest and get the commands for the grants, or ask {ask}"
+    return Problem("not-allowed", change.subject, f"You lack {need.operation.action} on {scope}.", next_step, grant)
 
 
 def _denied_in_cluster(draft: Draft, step: Step, change: Change, right: ClusterRight) -> Problem:

@@ -99,6 +99,8 @@ def _why_plans_fail(estate: Estate, vault: Vault, sealed: Unreadable) -> tuple[s
     if sealed.obstacle == "token":
         next_step = "Sign in again, to the vault's own tenant; or --exclude the key."
         return f"the vault does not take your sign-in. {sealed.message}", next_step, ()
+    if sealed.obstacle == "fault":
+        return f"reading the key keeps failing. {sealed.message}", "Run this again later, or --exclude the key.", ()
     cause = (
         "you may not read the key and its rotation policy in the vault itself, "
         "which Owner and Contributor do not allow."

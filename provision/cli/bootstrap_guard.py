@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from provision.handover.destination import Destination
-from provision.handover.key_uses import find_key_uses, folders_to_search
+from provision.handover.key_uses import keys_in_files, keys_in_terraform
 from provision.handover.ownership import check_imports
 from provision.handover.prepare import Handover, prepare
 from provision.model.ids import ResourceId
@@ -42,8 +43,10 @@ def with_key_uses(spec: Spec, reading: Reading, destination: Destination) -> Spe
     missing = {target.key for target in reading.targets if target.key and not reading.estate.key(target.key)}
     if not missing:
         return spec
-    root, folders = destination.read(), folders_to_search(destination, spec.sops_config)
-    uses = find_key_uses(missing, reading.estate.cloud, root, destination.planner.state(root), folders)
+    root, config = destination.read(), [spec.sops_config.parent] if spec.sops_config else []
+    named = keys_in_terraform(root, destination.planner.state(root))
+    named |= keys_in_files(Path(), destination.terraform, *config)
+    uses = {key: place for key in missing if (place := named.get((key.parent.name.lower(), key.name.lower())))}
     return replace(spec, key_uses=_applied_elsewhere(reading, destination) | uses)
 
 
@@ -88,7 +91,7 @@ def _applied_elsewhere(reading: Reading, destination: Destination) -> dict[Resou
     claims = handover.ownership.claims
     keys = (r for r in handover.resources if r.type == KEY and not r.exists and claims.state is None)
     return {
-        key.id: f"The block {claims.declared[key].address}"
+        key.id: f"the block {claims.declared[key].address}"
         for key in keys
         if key.id and claims.owner_of(key) is Owner.DECLARATION
     }

@@ -51,7 +51,9 @@ def verify(
     from provision.cli import show_verdict
     from provision.cli.report import Report
     from provision.model.problems import BadInput, Problem
+    from provision.terraform.dialects import locked_azurerm, retiring_provider
     from provision.terraform.engine import find_engine, plan_with_init, sign_in_advice
+    from provision.terraform.kubelogin import crlf_scripts
     from provision.terraform.root import default_folder, read_root
     from provision.terraform.saved_plan import read_saved_plan
     from provision.terraform.vanished_keys import to_create
@@ -77,14 +79,17 @@ def verify(
             name, run = program.name, plan_with_init(program, passed_on, report.activity)
         named = None
         if any(to_create(run.document or {})):
-            from provision.cli.keys_in_repo import keys_in_repo
+            from provision.handover.key_uses import keys_in_files
 
             # The state forgets a purged key at the next refresh, and the files that need it do not.
-            named = keys_in_repo(where if root.source_files else Path())
+            named = keys_in_files(Path(), where)
         imports = root.imports_seen_by(name)
         verdict = judge(run, imports, strict=strict, allow_create=allow_create, named_in_files=named)
         if name and not run.succeeded and (advice := sign_in_advice()):
             report.warn([Problem("sign-in", "sign-in", advice)])
+        report.warn(crlf_scripts(root))
+        if locked := locked_azurerm(root):
+            report.warn(retiring_provider(locked, (resource.type for resource in verdict.resources), where))
         report.found_fault = not verdict.ok
         report.document |= show_verdict.document(verdict, name, where)
         if markdown:

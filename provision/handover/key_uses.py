@@ -1,43 +1,47 @@
 """Looks for signs that a key which Azure does not show has existed. A new key of its name would decrypt nothing."""
 
+import contextlib
+import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from provision.gitops.sops import CONFIG_NAME, KeyUrl, find_files, read_config, read_encrypted
-from provision.handover.destination import Destination
-from provision.model.clouds import Cloud
-from provision.model.ids import ResourceId
 from provision.model.problems import BadInput
 from provision.terraform.addresses import type_of
 from provision.terraform.resource import KEY
 from provision.terraform.root import RootModule
 from provision.terraform.state import State
+from provision.terraform.vanished_keys import KeyName
 
-# Anything else is a placeholder, in a rule that was written before its key.
+# A key has no version before it is made. Anything else in its place is a placeholder.
 _VERSION = re.compile(r"[0-9a-f]{32}", re.IGNORECASE)
 
 
-def find_key_uses(
-    keys: Collection[ResourceId], cloud: Cloud, root: RootModule, state: State | None, folders: Collection[Path]
-) -> dict[ResourceId, str]:
-    """For each key that anything names with a version, the first such place."""
-    wanted = {(key.parent.name.lower(), key.name.lower()): key for key in keys}
-    uses: dict[ResourceId, str] = {}
-    for url, place in (*_in_files(folders), *_in_terraform(root, state)):
-        key = wanted.get((cloud.vault_at(url.host) or "", url.name.lower()))
-        if key and _VERSION.fullmatch(url.version):
-            uses.setdefault(key, place)
-    return uses
+def keys_in_files(*starts: Path) -> dict[KeyName, str]:
+    """For each key that is named with a version, an encrypted file or a .sops.yaml that names it.
 
-
-def folders_to_search(destination: Destination, sops_config: Path | None) -> list[Path]:
-    """The repositories that the run is in or writes to; outside one, the folder itself."""
-    starts = (Path(), destination.terraform, *([sops_config.parent] if sops_config else []))
+    It searches the repositories that the folders lie in; outside one, as far up as a .sops.yaml.
+    """
     folders = {_repository_of(start.resolve()) for start in starts}
     # Reading all of a home folder would take minutes.
     folders -= {Path.home().resolve(), *Path.home().resolve().parents}
-    return sorted(folder for folder in folders if not folders.intersection(folder.parents))
+    outermost = sorted(folder for folder in folders if not folders.intersection(folder.parents))
+    found = [file for folder in outermost for file in find_files(folder)]
+    paths = dict.fromkeys((*(file.config for file in found if file.config), *(f.path for f in found if not f.link)))
+    return _by_name((url, os.path.relpath(path)) for path in paths for url in _urls_in(path))
+
+
+def keys_in_terraform(root: RootModule, state: State | None) -> dict[KeyName, str]:
+    """The same for the root's import blocks and its state."""
+    held = [(str(b.get("id")), f"the import at {b.place}") for to, b in root.imports.items() if type_of(to) == KEY]
+    held += [(s.id, f"{s.address} in the state") for s in (state or State()).instances.values() if s.type == KEY]
+    return _by_name((url, place) for text, place in held if (url := KeyUrl.parse(text)))
+
+
+def _by_name(uses: Iterable[tuple[KeyUrl, str]]) -> dict[KeyName, str]:
+    versioned = ((url, place) for url, place in uses if _VERSION.fullmatch(url.version))
+    return {(url.host.partition(".")[0], url.name.lower()): place for url, place in versioned}
 
 
 def _repository_of(folder: Path) -> Path:
@@ -45,25 +49,10 @@ def _repository_of(folder: Path) -> Path:
     return next((top for mark in (".git", CONFIG_NAME) for top in above if (top / mark).exists()), folder)
 
 
-def _in_files(folders: Collection[Path]) -> Iterator[tuple[KeyUrl, str]]:
-    found = [file for folder in folders for file in find_files(folder) if not file.link]
-    for file in found:
-        encrypted = read_encrypted(file.path)
-        for document in encrypted.documents if encrypted else ():
-            yield from ((url, f"The encrypted file {_shown(file.path)}") for url in document.keys)
-    for path in dict.fromkeys(file.config for file in found if file.config):
-        try:
-            rules = read_config(path).rules
-        except BadInput:
-            continue  # doctor and --sops-config report that
-        yield from ((url, f"The rule at {_shown(path)}:{rule.line}") for rule in rules for url in rule.keys)
-
-
-def _in_terraform(root: RootModule, state: State | None) -> Iterator[tuple[KeyUrl, str]]:
-    held = [(s.id, f"The state, as {s.address},") for s in (state or State()).instances.values() if s.type == KEY]
-    held += [(str(b.get("id")), f"The import at {b.place}") for to, b in root.imports.items() if type_of(to) == KEY]
-    return ((url, place) for text, place in held if (url := KeyUrl.parse(text)))
-
-
-def _shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+def _urls_in(path: Path) -> Iterator[KeyUrl]:
+    if path.name == CONFIG_NAME:
+        # `doctor --repo` reports a configuration that cannot be read.
+        with contextlib.suppress(BadInput):
+            yield from (url for rule in read_config(path).rules for url in rule.keys)
+    elif file := read_encrypted(path):
+        yield from (url for document in file.documents for url in document.keys)

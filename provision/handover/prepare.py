@@ -25,7 +25,7 @@ from provision.terraform.losses import orphans
 from provision.terraform.match_claims import reimport
 from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
-from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, VAULT, Resource
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, Resource
 from provision.terraform.root import RootModule
 
 
@@ -93,8 +93,7 @@ def prepare(
     binding = bind(resources, root, dialect, providers, claims)
     if any(placement.resource.type == KEY and placement.new for placement in binding.placements):
         warnings += purge_warnings(root)
-    if any(placement.resource.type in (VAULT, POLICY) for placement in binding.placements):
-        warnings += filter(None, [retiring_provider(dialect, f"folder {destination.terraform}")])
+    warnings += retiring_provider(dialect.version, (p.resource.type for p in binding.placements), destination.terraform)
 
     is_shared = providers.cluster.has_others
     in_git = keep_in_git(wiring, binding, estate, destination, new_accounts=new_accounts, is_shared=is_shared)

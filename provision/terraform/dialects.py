@@ -1,14 +1,15 @@
 """How each version of azurerm spells what we write. The kubernetes provider spells it alike in 2.x and 3.x."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from provision.model.problems import Problem
 from provision.terraform.hcl import Attribute, Block, Item
-from provision.terraform.resource import ASSIGNMENT, CREDENTIAL, IDENTITY, KEY, VAULT, Resource
+from provision.terraform.resource import ASSIGNMENT, CREDENTIAL, IDENTITY, KEY, POLICY, VAULT, Resource
 from provision.terraform.root import RootModule
 
 OLDEST = Version("3.62")
@@ -83,8 +84,7 @@ def newest_name(owner: str, name: str) -> str:
 
 def choose_dialect(root: RootModule, requested: str | None) -> Dialect:
     """From the request, the lock file, or the newest version that `init` could pick. Raises ValueError."""
-    locked = next((version for source, version in root.locked_versions.items() if source.endswith("/azurerm")), None)
-    text = requested or locked
+    text = requested or locked_azurerm(root)
     try:
         version = Version(text) if text else _newest_allowed(root)
     except InvalidVersion:
@@ -128,12 +128,17 @@ def _as_specifier(clause: str) -> str:
     return clause if clause.startswith(("<", ">", "!")) else f"=={clause.lstrip('=')}"
 
 
-def retiring_provider(dialect: Dialect, subject: str) -> Problem | None:
-    if dialect.version >= CURRENT_VAULT_API_FROM:
-        return None
+def locked_azurerm(root: RootModule) -> str | None:
+    return next((version for source, version in root.locked_versions.items() if source.endswith("/azurerm")), None)
+
+
+def retiring_provider(version: Version | str, types: Iterable[str], folder: Path) -> Iterator[Problem]:
+    """`types` are those of the root's resources."""
+    if not {VAULT, POLICY, KEY}.intersection(types) or not SpecifierSet(f"<{CURRENT_VAULT_API_FROM}").contains(version):
+        return
     cause = (
         f"Its azurerm is older than {CURRENT_VAULT_API_FROM}, and so uses a Key Vault API that Azure retires on "
         "2027-02-27. From then on it cannot plan a vault."
     )
     next_step = f"Allow {CURRENT_VAULT_API_FROM} or later in required_providers, then run `terraform init -upgrade`."
-    return Problem("provider-retires", subject, cause, next_step)
+    yield Problem("provider-retires", f"folder {folder}", cause, next_step)

@@ -118,6 +118,12 @@ class Engine:
             raise Failure(Problem("invalid-plan", f"folder {self.folder}", str(error), next_step)) from error
         return PlanRun(document, not document.get("errored"))
 
+    def pull_state(self) -> str | None:
+        """The state as JSON, which holds secrets. Empty before the first apply, and None if it cannot be had."""
+        result = self._run("state", "pull")
+        # A CI wrapper may print lines of its own around the document.
+        return None if result.returncode else result.stdout[result.stdout.find("{") : result.stdout.rfind("}") + 1]
+
     def _errors(self, result: subprocess.CompletedProcess[str]) -> tuple[Diagnostic, ...]:
         """What a failed run printed as text. A wrapper or a crash prints it in a form of its own."""
         summary = f"{self.name} {result.args[1]} exited with {result.returncode}"
@@ -142,7 +148,8 @@ class Engine:
 
 def sign_in_advice() -> str:
     """Empty unless the engine would sign in as somebody else than provision does."""
-    if os.environ.get("AZURE_CLIENT_ID") and not os.environ.get("ARM_CLIENT_ID"):
+    for_azurerm = ("ARM_CLIENT_ID", "ARM_CLIENT_ID_FILE_PATH", "ARM_USE_AKS_WORKLOAD_IDENTITY")
+    if os.environ.get("AZURE_CLIENT_ID") and not any(map(os.environ.get, for_azurerm)):
         return "Terraform ignores AZURE_* variables and would use the Azure CLI: set the matching ARM_* ones."
     return ""
 

@@ -49,6 +49,16 @@ def test_a_delegated_caller_makes_everything_in_the_subscriptions_tenant(azure, 
     assert shell.bootstrap(*SOPS, "--operator", "me").json["proofs"][0]["outcome"] == "proved"
 
 
+@pytest.mark.parametrize("model", [(), ("--rbac",)])
+def test_a_delegated_caller_is_never_made_an_operator(azure, caller, model):
+    azure.add_cluster("civic-aks", "civic")
+    delegated = caller(home_tenant=OTHER_TENANT)
+
+    assert "operator" not in delegated.bootstrap(*SOPS, *model, "--dry-run").actions
+    assert delegated.bootstrap(*SOPS, *model, "--operator", "me", status=1).codes == ["delegated"]
+    assert azure.writes == []
+
+
 def test_a_delegated_caller_adopts_the_subscriptions_vault_and_not_one_of_its_own_tenant(azure, caller):
     azure.add_cluster("civic-aks", "civic")
     vault = azure.add_vault("civic-argocd", "civic")

@@ -91,7 +91,8 @@ def test_the_released_script_with_crlf_is_named_and_cured(empty, root):
     file.write_text(plugin.sub(lambda _: plugin.search(released)[0], file.read_text()))
     assert list(crlf_scripts(read_root(file.parent))) == []
     check_out_with_crlf(root)
-    root.terraform("plan", status=1)
+    assert "crlf-script" in root.verify(status=1).warning_codes
+    assert "crlf-script" in root.bootstrap(*CLUSTER, *ACCOUNT).warning_codes
 
     (problem,) = crlf_scripts(read_root(file.parent))
     lines = file.read_bytes().splitlines(keepends=True)

@@ -26,7 +26,14 @@ def plan_operators(draft: Draft, vault: ResourceId) -> None:
     # The key is made after the creator's grant, so in a vault that has one a missing grant was taken away on purpose.
     # A deferred role is the exception, and is only ever printed.
     unfinished = not estate.keys_in(vault) or (draft.spec.defer_grants and _uses_rbac(draft, vault))
-    if live is None or (live.was_created_by(caller) and unfinished):
+    if estate.caller.delegated_from:
+        # The vault's tenant has no object for such a caller, so no grant to it can work.
+        if caller in operators:
+            cause = f"You act through Azure Lighthouse, and the vault admits only tenant {estate.caller.tenant_id}."
+            next_step = "Give --operator the object ID of somebody in that tenant, or sign in to that tenant."
+            draft.refuse(Problem("delegated", f"operator you on {vault.name}", cause, next_step))
+            operators = [operator for operator in operators if operator != caller]
+    elif live is None or (live.was_created_by(caller) and unfinished):
         operators.insert(0, caller)
     recovering_key = draft.spec.recover and any(
         key.parent == vault and (isinstance(seen, SoftDeleted) or key in draft.spec.key_uses)

@@ -114,7 +114,7 @@ def _refuse_to_remake(draft: Draft, key: ResourceId, *, may_be_deleted: bool) ->
     vault = key.parent.name
     is_vault_gone = draft.estate.vault(key.parent) is None
     cause = (
-        f"{draft.spec.key_uses[key]} names this key, and {'its vault' if is_vault_gone else 'the key'} is gone. "
+        f"{'Its vault' if is_vault_gone else 'The key'} is gone, and {draft.spec.key_uses[key]} shows that it existed. "
         "A new key of the same name would decrypt none of its files, and would keep a backup from being restored."
     )
     recover = (

@@ -66,7 +66,7 @@ class Planner:
             return read_state_file(self._folder / LOCAL_STATE)
         if self._state is None:
             try:
-                self._state = parse_state(pull_state(self._engine(root), self._progress), f"folder {self._folder}")
+                self._state = self._pull(self._engine(root))
             except Failure as failure:
                 self._state = failure
         if isinstance(self._state, Failure):
@@ -120,22 +120,18 @@ class Planner:
                 )
         return self._views[key]
 
+    def _pull(self, engine: Engine) -> State:
+        with self._progress.working(f"Running {engine.name} state pull"):
+            if (pulled := engine.pull_state()) is None:
+                engine.init()
+                pulled = engine.pull_state()
+        if pulled is None:
+            cause = f"`{engine.name} state pull` failed, so what the folder owns is unknown."
+            raise unreadable_state(f"folder {self._folder}", cause)
+        return parse_state(pulled, f"folder {self._folder}")
+
     def _engine(self, root: RootModule) -> Engine:
         return find_engine(self._folder, root, self._requested_engine, self._timeout)
-
-
-def pull_state(engine: Engine, progress: Progress) -> str:
-    with progress.working(f"Running {engine.name} state pull"):
-        result = engine._run("state", "pull")
-        if result.returncode:
-            engine.init()
-            result = engine._run("state", "pull")
-    if result.returncode:
-        raise unreadable_state(
-            f"folder {engine.folder}", f"`{engine.name} state pull` failed, so what it owns is unknown."
-        )
-    # A CI wrapper may print lines of its own around the document.
-    return result.stdout[result.stdout.find("{") : result.stdout.rfind("}") + 1]
 
 
 @contextlib.contextmanager

@@ -150,9 +150,7 @@ class PlanView:
         errors = [e for e in self.errors if e.address == address or address in e.detail] or self.errors
         if not errors:
             return "the plan is incomplete"
-        error = errors[0]
-        words = f"an error about {error.address}" if error.address else self.secrets.scrub(error.summary)
-        return f"the plan failed with {words!r}" + (f" at {error.place}" if error.place else "")
+        return f"the plan failed ({errors[0].outline})"
 
     def configuration_of(self, instance: Instance) -> Mapping[str, Any]:
         return self.configured.get(without_indexes(instance.address), {})

@@ -154,3 +154,16 @@ def test_a_pod_on_an_identity_binding_gets_no_fix_for_a_credential(empty, shell,
     result = world.doctor(*STATED, "--prove")
 
     assert (findings(result), commands(result)) == (["identity-binding", "proof-not-possible"], [])
+
+
+@pytest.mark.full
+def test_the_azure_cli_empties_a_list_as_the_advice_says(empty, shell):
+    world = World(empty, shell)
+    world.grant["permissions"].update(keys=["all"], secrets=["all"])
+    policy = ("--name", "secrets", "--object-id", world.identity.principal_id)
+
+    shell.az_login().run(
+        "az", "keyvault", "set-policy", *policy, "--key-permissions", "decrypt", "--secret-permissions"
+    )
+
+    assert findings(world.doctor(*STATED, "--strict", "--prove")) == []

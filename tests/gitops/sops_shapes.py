@@ -248,6 +248,6 @@ def put_encrypted(path, *keys, age=0, body=SECRET):
     entries = ", ".join(f"{{vault_url: '{k.vault_url}', name: {k.name}, version: {k.version}, enc: x}}" for k in keys)
     path.parent.mkdir(parents=True, exist_ok=True)
     metadata = f"  azure_kv: [{entries}]\n  age: [{f'{{recipient: {AGE}, enc: x}},' * age}]\n  mac: {CIPHERTEXT}\n"
-    metadata += "  lastmodified: today\n  encrypted_regex: ^stringData$\n"
+    metadata += "  lastmodified: 2026-01-01T00:00:00Z\n  version: 3.13.1\n  encrypted_regex: ^stringData$\n"
     path.write_text(f"{body.replace('hunter2', CIPHERTEXT)}sops:\n{metadata}")
     return path

@@ -107,6 +107,7 @@ DAMAGE = {
     "metadata lost": (FaultKind.METADATA_LOST, r'(?s)\n(sops:|sops_|\[sops\]).*|,\s*"sops":.*(?=\})', "\n"),
     "no mac": (FaultKind.DAMAGED, r'(?m)^\s*"?(sops_)?mac\b.*\n', ""),
     "no date": (FaultKind.DAMAGED, r'(?m)^\s*"?(sops_)?lastmodified\b.*\n', ""),
+    "date respelt": (FaultKind.DAMAGED, r"(-\d\d)T(\d\d:)", r"\1 \2"),
     "empty enc": (FaultKind.DAMAGED, r"(?s)(\|\s+)?-----BEGIN AGE.*?END AGE ENCRYPTED FILE-----(\\n)?", ""),
     "conflict": (FaultKind.CONFLICT, r"(?m)^(.*password.*\n)", r"<<<<<<< HEAD\n\1=======\n\1>>>>>>> canary\n"),
     "stray line": (FaultKind.DAMAGED, r"(?m)^(.*password.*\n)", r"\1canary\n"),
@@ -125,6 +126,25 @@ def test_damage_that_sops_refuses_is_found(tmp_path, name, damage):
     path.write_text(re.sub(pattern, replacement, path.read_text()))
 
     assert (kinds(path), sops(tmp_path, "decrypt", name).returncode != 0) == ({kind}, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "replacement", "kind"),
+    [
+        ("a.env", "\n", "\r\n", FaultKind.LINE_ENDS),
+        ("a.ini", "\n", "\r\n", None),
+        ("b.yaml", "\n", "\r\n", None),
+        ("a.env", "(password.*)", r"\1 # note", None),
+        ("a.ini", "(password.*)", r"\1 ; note", None),
+        ("a.json", r"\}\s*$", ",}", FaultKind.DAMAGED),
+    ],
+)
+def test_a_file_that_an_editor_saved_has_a_fault_only_if_sops_refuses_it(tmp_path, name, pattern, replacement, kind):
+    path = encrypted(tmp_path, name, TEXTS[name], unencrypted_suffix="nothing")
+
+    path.write_bytes(re.sub(pattern, replacement, path.read_text()).encode())
+
+    assert (kinds(path), sops(tmp_path, "decrypt", name).returncode != 0) == ({kind} - {None}, bool(kind))
 
 
 @pytest.mark.parametrize("name", ["a.yaml", "a.env", "a.ini", "a.json"])

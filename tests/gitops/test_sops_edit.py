@@ -1,6 +1,7 @@
 import codecs
 import cProfile
 import pstats
+import re
 from dataclasses import replace
 
 import pytest
@@ -342,6 +343,7 @@ PROD_RULE = "creation_rules:\n- path_regex: ^prod/\n  azure_keyvault: OTHER\n"
         (PROD_RULE, r"^(prod)/", None),
         (None, None, "a.yaml"),
         (CATCH_ALL, None, "a.yaml"),
+        (DEFAULT_RULE, None, "FOLDER/a.yaml"),
     ],
 )
 def test_a_key_does_not_get_the_files_of_a_key_that_the_run_does_not_name(tmp_path, before, regex, file):
@@ -350,6 +352,11 @@ def test_a_key_does_not_get_the_files_of_a_key_that_the_run_does_not_name(tmp_pa
     with pytest.raises(BadInput) as failure:
         edited(tmp_path, before, Wanted(KEY, regex))
     assert [problem.code for problem in failure.value.problems] == ["sops-files-of-another-key"]
+
+    way_out = re.search("'(.*?)',", failure.value.problems[0].next_step.partition("--sops-path-regex")[2])[1]
+    edit = edited(tmp_path, before, Wanted(KEY, way_out))
+    assert [rule.keys for rule in read_config(edit.path).rules if rule.holds(KEY)] == [(KEY,)]
+    assert edit.stale_files == []
 
 
 def test_a_narrower_rule_leaves_out_such_a_key_and_says_so(tmp_path):

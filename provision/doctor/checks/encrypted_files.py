@@ -107,7 +107,9 @@ def _openings(document: EncryptedDocument, flaw_of: Callable[[KeyUrl], Finding |
 def _behind_rule(estate: Estate, repo: Repo, file: FoundFile, document: EncryptedDocument) -> Iterator[Finding]:
     rule = repo.rule_for(file)
     change = rekeying(repo.files[file], rule) if rule else None
-    withheld = change and change.harm and f"`sops updatekeys` would {change.harm}. {change.way_out}"
+    withheld = (
+        change and change.harm and f"No command is given: `sops updatekeys` would {change.harm}. {change.way_out}"
+    )
     for url in document.keys:
         key_id = key_named(estate, url)
         latest = estate.key(key_id) if key_id else None

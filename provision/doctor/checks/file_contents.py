@@ -53,6 +53,9 @@ def _finding(fault: Fault) -> Finding:
             return error("file-conflict", _SUBJECT, cause, "conflict markers", "a merged file", next_step)
         case FaultKind.DAMAGED:
             return error("file-damaged", _SUBJECT, cause, "a damaged file", "the file as sops wrote it", _RESTORE)
+        case FaultKind.LINE_ENDS:
+            next_step = "Save it with LF line ends, and give such files `eol=lf` in .gitattributes."
+            return error("file-damaged", _SUBJECT, cause, "CRLF", "LF", next_step)
         case FaultKind.METADATA_LOST:
             return error("file-metadata-lost", _SUBJECT, cause, "no metadata", "sops' metadata", _RESTORE)
         case FaultKind.PLAIN_VALUE:

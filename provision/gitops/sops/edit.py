@@ -9,7 +9,7 @@ from provision.gitops.sops import advice, placement, stale
 from provision.gitops.sops.config import Rule, pattern_set
 from provision.gitops.sops.draft import Draft
 from provision.gitops.sops.encrypted import EncryptedFile
-from provision.gitops.sops.examples import is_yaml, other_kinds, typical, why_misses
+from provision.gitops.sops.examples import is_catch_all, is_yaml, other_kinds, typical, why_misses
 from provision.gitops.sops.files import governed_files
 from provision.gitops.sops.keys import KeyUrl, Wanted
 from provision.gitops.sops.patterns import why_bad_regex
@@ -150,7 +150,17 @@ class _Editor:
 
     def _refuse(self, rule: Rule | None, why: str, key: KeyUrl) -> None:
         line = self.draft.line_of(rule) if rule else None
-        self.refusals.append(refusal(f"{self.path}:{line}" if line else str(self.path), why, key, self.own_folder))
+        subject = f"{self.path}:{line}" if line else str(self.path)
+        self.refusals.append(refusal(subject, why, key, self._free_folder(key)))
+
+    def _free_folder(self, key: KeyUrl) -> str:
+        """One that has no encrypted file or rule of its own, and was not suggested for another key."""
+        folder = self.own_folder
+        rule = self.draft.config.rule_for(f"{folder}/secret.yaml")
+        in_use = any(path.startswith(f"{folder}/") for path in self.files)
+        if in_use or self.refusals or (rule and not is_catch_all(rule.path_regex)):
+            return f"{key.host.partition('.')[0]}-{key.name}"
+        return folder
 
     def _files_of(self, rule: Rule) -> advice.Files:
         config = self.draft.config

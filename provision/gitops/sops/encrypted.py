@@ -22,6 +22,11 @@ _ENCRYPTED_LINE = re.compile(rf"""[:=-][ \t]*["']?{CIPHERTEXT.pattern}["']?,?[ \
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 # These quote encrypted files without being one.
 _PROSE = (".md", ".mdx", ".rst", ".adoc", ".html", ".go", ".py", ".rs", ".js", ".ts", ".sh", ".diff", ".patch")
+_REQUIRED = {
+    "mac": CIPHERTEXT,
+    "lastmodified": re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)"),
+    "version": re.compile(r"\S+"),
+}
 _FORMAT_BY_SUFFIX = {".yaml": "yaml", ".yml": "yaml", ".env": "dotenv", ".ini": "ini"}
 
 
@@ -30,6 +35,7 @@ class FaultKind(Enum):
     UNCHECKED = auto()  # a template, or past the parser's limits: it may be sound
     CONFLICT = auto()
     DAMAGED = auto()
+    LINE_ENDS = auto()
     METADATA_LOST = auto()
     PLAIN_VALUE = auto()
 
@@ -72,14 +78,15 @@ class EncryptedFile:
 def read_encrypted(path: Path) -> EncryptedFile | None:
     """None for a file that sops did not encrypt. One that cannot be opened has a fault, since it might be."""
     try:
-        text = text_holding(path, _MARKER)
+        as_saved = text_holding(path, _MARKER)
     except OSError as error:
         return EncryptedFile(path, faults=(Fault(FaultKind.CLOSED, f"The file cannot be read: {error.strerror}."),))
+    text = re.sub("\r\n?", "\n", as_saved)
     kind, prose = format_of(text), path.suffix in _PROSE
     if not (_METADATA.search(text) or CIPHERTEXT.search(text)) or (prose and kind in ("dotenv", "ini")):
         return None
     try:
-        parsed = parse(text)
+        parsed = parse(text, only_json=kind == "json" and path.suffix == ".json")
         documents = tuple(map(_document, parsed))
     except (BadYaml, BadLine, ValueError, RecursionError) as error:
         looks_encrypted = _METADATA.search(text) or _ENCRYPTED_LINE.search(text)
@@ -88,6 +95,8 @@ def read_encrypted(path: Path) -> EncryptedFile | None:
         return None
     lines = text.split("\n")
     faults = [*_conflicts(text)] or [fault for document in parsed for fault in _faults(document, lines)]
+    if kind == "dotenv" and re.search(r"sops_lastmodified=.*\r", as_saved):
+        faults.append(Fault(FaultKind.LINE_ENDS, "sops cannot read a dotenv file with Windows line ends."))
     named = kind == "json" or kind == _FORMAT_BY_SUFFIX.get(path.suffix or path.name)
     return EncryptedFile(path, documents, tuple(faults), None if named else kind)
 
@@ -100,7 +109,7 @@ def text_holding(path: Path, word: str) -> str:
         encoding = _WIDE.get(content[:2], "utf-8")
         if b"\0\0" in content[:4096] or content.find(word.encode(encoding)) < 0:
             return ""
-        return re.sub("\r\n?", "\n", content[:].decode(encoding, errors="replace").removeprefix("\ufeff"))
+        return content[:].decode(encoding, errors="replace").removeprefix("\ufeff")
 
 
 def _conflicts(text: str) -> Iterator[Fault]:
@@ -134,10 +143,9 @@ def _faults(document: Parsed, lines: list[str]) -> Iterator[Fault]:
     for value in left_plain(document.values, metadata, lines):
         cause = "A value that the file's own settings would encrypt is in plain text, or is cut short."
         yield Fault(FaultKind.PLAIN_VALUE, cause, value.line)
-    if not CIPHERTEXT.fullmatch(str(metadata.get("mac"))):
-        yield Fault(FaultKind.DAMAGED, "The sops metadata has no valid mac.")
-    if not metadata.get("lastmodified"):
-        yield Fault(FaultKind.DAMAGED, "The sops metadata has no lastmodified.")
+    for name, form in _REQUIRED.items():
+        if not form.fullmatch(str(metadata.get(name) or "")):
+            yield Fault(FaultKind.DAMAGED, f"The sops metadata has no valid {name}.")
     groups = (metadata, *_items(metadata.get("key_groups")))
     entries = (entry for group in groups for kind in ("azure_kv", *OTHER_KINDS) for entry in _items(group.get(kind)))
     if not all(str(entry.get("enc") or "").strip() for entry in entries):

@@ -14,7 +14,7 @@ _FLAT = re.compile(
     r"""^(sops_(mac|lastmodified)=|\[sops\][ \t]*$|[^\s#;:="'{][^\n:="']*=[ \t]*ENC\[AES256_GCM,)""", re.MULTILINE
 )
 _SECTION = re.compile(r"^\[([^\n]*)\][ \t]*$", re.MULTILINE)
-_DOTENV_LINE = re.compile(r"(?:#[^\n]*|[ \t]*|(?P<name>[^\n=]*)=(?P<value>[^\n]*))(?:\n|\Z)")
+_DOTENV_LINE = re.compile(r"(?:#[^\n]*||(?P<name>[^\n=]*)=(?P<value>[^\n]*))(?:\n|\Z)")
 _INI_LINE = re.compile(
     r"[ \t]*(?:[#;][^\n]*||\[(?P<section>[^\n]*)\]"
     r'|(?P<name>"""[^\n]*?"""|`[^\n`]*`|"[^\n"]*"|[^\n=:]+)[ \t]*+[=:][ \t]*+(?P<value>""".*?"""|`[^`]*`|[^\n]*))'
@@ -46,7 +46,7 @@ def format_of(text: str) -> str:
     return "json" if text.lstrip().startswith("{") else "yaml"
 
 
-def parse(text: str) -> list[Parsed]:
+def parse(text: str, *, only_json: bool = False) -> list[Parsed]:
     """Raises BadYaml, BadLine, ValueError or RecursionError."""
     kind = format_of(text)
     if kind in ("dotenv", "ini"):
@@ -55,6 +55,8 @@ def parse(text: str) -> list[Parsed]:
         data = json.loads(text, parse_int=str, object_pairs_hook=JsonObject)
         documents = [(1, data, json_values(data))]
     except ValueError:
+        if only_json:
+            raise
         documents = [(line_of(node), plain(node), yaml_values(node)) for node in compose(text, max_depth=100)]
     return [
         Parsed(line, data if isinstance(data, dict) else {}, [v for v in values if v.path[:1] != ("sops",)])

@@ -25,7 +25,7 @@ def plain_secrets(path: Path) -> list[int]:
         return []  # `read_encrypted` reports it
     found, line = [], 1
     # One by one, so that a template does not hide its neighbour, and an installer's thousands of lines are not parsed.
-    for document in _DOCUMENT_START.split(text):
+    for document in _DOCUMENT_START.split(re.sub("\r\n?", "\n", text)):
         if _KIND.search(document) and _DATA.search(document) and _is_plain_secret(document):
             found.append(line + document.startswith("---"))
         line += document.count("\n")

@@ -12,6 +12,8 @@ from provision.gitops.sops.patterns import matches, why_bad_regex
 from provision.model.yaml_nodes import is_null, line_of
 
 CIPHERTEXT = re.compile(r"ENC\[AES256_GCM,data:[\w+/=]+,iv:[\w+/=]+,tag:[\w+/=]+,type:\w+\]")
+# In dotenv and INI files, a comment beside a value is part of its text.
+_ENCRYPTED = re.compile(rf"{CIPHERTEXT.pattern}\s*([#;].*)?")
 _DEFAULT_SELECTOR = {"unencrypted_suffix": "_unencrypted"}
 _COMMENT_LINE = re.compile(r"([ \t]*(?:- +)*)[#;](.*)")
 
@@ -29,7 +31,7 @@ class Value:
 
     @property
     def encrypted(self) -> bool:
-        return CIPHERTEXT.fullmatch(self.text) is not None
+        return _ENCRYPTED.fullmatch(self.text) is not None
 
 
 def yaml_values(node: Node, path: tuple[str, ...] = (), places: tuple[tuple[int, int], ...] = ()) -> Iterator[Value]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from provision.handover.destination import Destination
 from provision.handover.key_uses import keys_in_files, keys_in_terraform
 from provision.handover.ownership import check_imports
-from provision.handover.prepare import Handover, prepare
+from provision.handover.prepare import Handover, cluster_access, prepare
 from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.spec import Spec
@@ -17,7 +17,6 @@ from provision.reconcile.declared_names import take_declared_names
 from provision.reconcile.managed_by_code import CodeGuard, credentials_for_another_issuer, warnings_about_code
 from provision.reconcile.select import select_targets, wiring_of
 from provision.reconcile.steps import CreateCredential
-from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
 from provision.terraform.existing.sources import Sources
 from provision.terraform.owner import Owner
@@ -32,8 +31,7 @@ def with_declared_names(spec: Spec, reading: Reading, destination: Destination) 
     if not (root.is_foreign or destination.planner.is_saved):
         return spec
     existing = describe(estate, select_targets(estate, reading.targets), ())
-    access = ClusterAccess(estate.cluster, estate.api_server, estate.cloud)
-    check_imports(existing, root, Providers(root, destination.dialect(root), access))
+    check_imports(existing, root, Providers(root, destination.dialect(root), cluster_access(estate, destination)))
     view = destination.planner.plan({})
     return replace(spec, workloads=tuple(take_declared_names(w, estate.cluster, view) for w in spec.workloads))
 

@@ -78,7 +78,7 @@ def prepare(
     referenced = _vaults_named(selection, destination.reference)
     # Its data source is what tells later runs that it is somebody else's.
     selection.vaults.update((vault.id, vault) for vault in filter(None, map(estate.vault, referenced)))
-    access = ClusterAccess(estate.cluster, estate.api_server, estate.cloud, destination.kube_context)
+    access = cluster_access(estate, destination)
     accounts = selection.accounts.values()
     resources = amend(with_owners(describe(estate, selection, referenced), accounts, estate, destination))
 
@@ -100,6 +100,9 @@ def prepare(
     files = {destination.terraform / name: text for name, text in binding.files.items()} | in_git.new_files
     warnings += [*binding.warnings, *second_owners(accounts, binding), *in_git.warnings, *crlf_scripts(root)]
     refusals, cautions = _refusals(ownership, resources, binding, writes=bool(files))
+    if misled := providers.cluster.misled():
+        adds_account = any(placement.new and placement.resource.type == ACCOUNT for placement in binding.placements)
+        (refusals if adds_account else cautions).append(misled)
     placed = {placement.resource.id for placement in binding.placements}
     selection.keys = {key_id: key for key_id, key in selection.keys.items() if key_id in placed}
     return Handover(
@@ -115,6 +118,15 @@ def prepare(
         warnings=warnings + cautions,
         refusals=refusals,
     )
+
+
+def cluster_access(estate: Estate, destination: Destination) -> ClusterAccess:
+    access = ClusterAccess(estate.cluster, estate.api_server, estate.cloud, destination.kube_context)
+    if estate.api_server is None or estate.cluster.entra:
+        return access
+    from provision.kube.kubeconfig import contexts_elsewhere  # slow to load, and loaded once a cluster was read
+
+    return replace(access, contexts_elsewhere=contexts_elsewhere(estate.api_server))
 
 
 def _refusals(

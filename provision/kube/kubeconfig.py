@@ -1,6 +1,7 @@
 """Reads where a cluster is and how to sign in to it, without ever putting a credential on disk."""
 
 import base64
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ def from_aks(kubeconfig: bytes, entra_token: Token) -> Endpoint:
 def from_context(name: str, entra_token: Token) -> Endpoint:
     subject = f"kubeconfig context {name}"
     try:
-        entries = _merged_entries()
+        entries = _merged_entries(os.environ.get("KUBECONFIG") or "~/.kube/config")
         if ("context", name) not in entries:
             near = near_names(name, (known for kind, known in entries if kind == "context"))
             next_step = f"Did you mean {' or '.join(near)}?" if near else "`kubectl config get-contexts` lists them."
@@ -54,6 +55,22 @@ def from_context(name: str, entra_token: Token) -> Endpoint:
         raise Failure(Problem("kube-context", subject, f"Its login plugin failed: {error}", next_step)) from error
 
 
+def contexts_elsewhere(server: ApiServer) -> frozenset[str]:
+    """The contexts that would lead Terraform to another API server. Its provider does not read KUBECONFIG."""
+    usual = Path("~/.kube/config").expanduser()
+    found = set()
+    # A kubeconfig that cannot be read leads nowhere.
+    with contextlib.suppress(OSError, YAMLError, KeyError, TypeError, AttributeError, ValueError):
+        entries = _merged_entries(str(usual) if usual.exists() else os.environ.get("KUBE_CONFIG_PATH", ""))
+        for (kind, name), (context, _) in entries.items():
+            cluster, folder = entries.get(("cluster", context.get("cluster")), ({}, Path()))
+            if kind == "context" and cluster and cluster["server"].rstrip("/") != server.host:
+                # A tunnel has another address and the same CA.
+                authority = _embedded_or_file(cluster, "certificate-authority", folder).decode()
+                found |= {name} if authority and authority != server.ca_certificate else set()
+    return frozenset(found)
+
+
 def _why(error: Exception) -> str:
     """A parser's own message would quote the file, which holds credentials."""
     if isinstance(error, MarkedYAMLError) and error.problem_mark:
@@ -66,10 +83,10 @@ def _why(error: Exception) -> str:
     return str(error) if isinstance(error, OSError) else "it is not a complete kubeconfig"
 
 
-def _merged_entries() -> dict[tuple[str, Any], tuple[Any, Path]]:
+def _merged_entries(locations: str) -> dict[tuple[str, Any], tuple[Any, Path]]:
     """As in kubectl, the first file that names an entry wins, and its paths are relative to that file."""
     entries: dict[tuple[str, Any], tuple[Any, Path]] = {}
-    for location in (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep):
+    for location in locations.split(os.pathsep):
         path = Path(location).expanduser()
         document = (YAML(typ="safe").load(path) if path.is_file() else None) or {}
         for kind in ("context", "cluster", "user"):

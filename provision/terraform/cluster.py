@@ -18,6 +18,8 @@ class ClusterAccess:
     api_server: ApiServer | None
     cloud: Cloud
     kube_context: str | None = None
+    # In the kubeconfig that Terraform would read here.
+    contexts_elsewhere: frozenset[str] = frozenset()
 
 
 class ClusterLocals:
@@ -54,22 +56,31 @@ class ClusterLocals:
         return self._issuer
 
     def is_served_by(self, provider: Block) -> bool | None:
-        """None where the code does not tell. A context's name does not: any kubeconfig can give it to any cluster."""
+        """None where the code does not tell. The name of somebody's context does not: it can be any cluster's."""
         server = self._access.api_server
         for prefix in self._clusters:
             if provider.get("host") == Expression(f"local.{prefix}_host"):
                 return prefix == self.prefix
             if provider.get("config_context") == Expression(f"local.{prefix}_context") and not provider.get("host"):
-                return prefix == self.prefix and (self.is_named_by(provider) or None)
+                return prefix == self.prefix
         return True if server and str(provider.get("host")).rstrip("/") == server.host else None
 
     def is_named_by(self, provider: Block) -> bool:
         """Whether its context has a name that this cluster goes by."""
         cluster, context = self._access.cluster.id, provider.get("config_context")
-        if isinstance(context, Expression) and (local := self._root.locals.get(context.text.removeprefix("local."))):
-            context = local[1].value
-        names = (cluster.name, f"{cluster.group}-{cluster.name}", self._access.kube_context)
+        in_group = f"{cluster.group}-{cluster.name}"
+        names = (cluster.name, in_group, f"{cluster.subscription}-{in_group}", self._access.kube_context)
         return isinstance(context, str) and context in names and not provider.get("host")
+
+    def misled(self) -> Problem | None:
+        """For this cluster's own provider, if its context has come to lead to another cluster."""
+        block, local = self._root.locals.get(f"{self.prefix}_context", (None, None))
+        if not (block and local and isinstance(local.value, str) and local.value in self._access.contexts_elsewhere):
+            return None
+        cluster = self._access.cluster.id
+        cause = f"In the kubeconfig that Terraform reads here, the context {local.value} is not cluster {cluster.name}."
+        next_step = "Do not apply. Set this to a context that is, or renew that one with `az aks get-credentials`."
+        return Problem("wrong-cluster", f"{block.file}:{local.line}", cause, next_step)
 
     @property
     def has_others(self) -> bool:
@@ -109,10 +120,13 @@ class ClusterLocals:
     def _kubeconfig_sign_in(self) -> list[Item]:
         cluster = self._access.cluster.id
         # The CLI names a context after its cluster, so a namesake needs another.
-        own = cluster.name if self.prefix == slug(cluster.name) else f"{cluster.group}-{cluster.name}"
+        names = [self._access.kube_context, cluster.name if self.prefix == slug(cluster.name) else None]
+        names += [f"{cluster.group}-{cluster.name}"]
+        free = (name for name in names if name and name not in self._access.contexts_elsewhere)
+        own = next(free, f"{cluster.subscription}-{cluster.group}-{cluster.name}")
         comment = "`az aks get-credentials --context` writes it. Where the file is missing, KUBE_CONFIG_PATH names one."
         path = Expression('fileexists(pathexpand("~/.kube/config")) ? "~/.kube/config" : null')
-        context = self._add("context", self._access.kube_context or own)
+        context = self._add("context", own)
         return [Attribute("config_context", context, comment), Attribute("config_path", path)]
 
     def _add(self, what: str, value: str) -> Expression:

@@ -167,6 +167,20 @@ def test_a_folder_with_only_another_clusters_provider_gets_one_of_its_own(empty,
     shell.assert_imports_only(3)
 
 
+def test_a_generated_provider_never_takes_a_context_that_is_another_clusters(azure, shell):
+    """`az aks get-credentials` names a context after the cluster, so one of another group can hold the name."""
+    azure.add_cluster("civic-aks", "civic")
+    azure.add_cluster("twin", "civic").kube.add_account("apps", "web")
+    shell.run("kubectl", "config", "rename-context", "civic-aks", "civic-civic-aks")
+    shell.run("kubectl", "config", "rename-context", "twin", "civic-aks")
+
+    shell.bootstrap(*CLUSTER, "--service-account", "apps/web")
+
+    shell.assert_imports_only(3)
+    shell.edit("cluster-civic-aks.tf", '"civic-civic-aks"', '"civic-aks"')
+    assert shell.bootstrap(*CLUSTER, "--service-account", "apps/api", status=1).codes == ["wrong-cluster"]
+
+
 def test_what_a_run_made_is_joined_to_the_code_by_id(empty, shell):
     """The state is elsewhere, so the blocks of the first vault count as applied."""
     shell.bootstrap(*SOPS, "--rbac")

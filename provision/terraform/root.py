@@ -13,6 +13,7 @@ from provision.terraform.limits import read_source
 
 MARK = "Written by provision."
 LOCK_FILE = ".terraform.lock.hcl"
+LOCAL_STATE = "terraform.tfstate"
 TRIAL_FILE = "provision-trial-imports.tf"
 # These can declare an object in a way that only a plan reveals.
 _DECLARING = ("resource", "module", "import", "moved", "removed")
@@ -108,7 +109,10 @@ class RootModule:
 
 
 def default_folder() -> Path:
-    return Path() if any(_source_files(Path())) else Path("terraform")
+    usual = Path("terraform")
+    # A state whose files were deleted is still this folder's, and a second root would own its objects twice.
+    has_only_state = Path(LOCAL_STATE).exists() and not usual.exists()
+    return Path() if has_only_state or any(_source_files(Path())) else usual
 
 
 def read_root(folder: Path) -> RootModule:

@@ -12,9 +12,8 @@ from provision.terraform.addresses import type_of
 from provision.terraform.differences import resources_in_state
 from provision.terraform.hcl import render_inline
 from provision.terraform.resource import ACCOUNT, KINDS
-from provision.terraform.root import RootModule
+from provision.terraform.root import LOCAL_STATE, RootModule
 
-LOCAL_STATE = "terraform.tfstate"
 _DEFAULT_WORKSPACE = "default"
 
 

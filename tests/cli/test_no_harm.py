@@ -109,6 +109,14 @@ def test_a_replacement_cluster_with_the_same_grants_goes_on_with_a_warning(empty
     assert shell.bootstrap(*DEV, *WEB, "--vault", "dev-vault", status=1).codes == ["identity-shared"]
 
 
+def test_other_users_of_an_identity_that_nobody_named_are_told_of(cluster, shell):
+    cluster.add_credential(cluster.identity("loki"), "ci", "https://ci.example", "repo:civic/logs:pull_request")
+
+    result = shell.bootstrap(*CLUSTER, "--service-account", "loki/loki", "--vault", "civic-argocd", "--dry-run")
+
+    assert result.warning_codes == ["identity-shared"]
+
+
 def test_an_annotation_that_was_copied_from_prod_does_not_open_prod(empty, shell):
     shell.bootstrap(*CLUSTER, *WEB, "--identity", "prod", "--vault", "prod-vault")
     dev = empty.add_cluster("dev", "civic", entra=True)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -42,7 +43,7 @@ def test_code_that_was_deleted_comes_back_at_the_addresses_of_the_state(founding
     assert set(shell.bootstrap(*CLUSTER, "--service-account", "apps/web", status=1).codes) == {"would-destroy"}
     assert (founding.writes, list((shell.folder / "terraform").glob("*.tf"))) == ([], [])
 
-    result = shell.import_(*CLUSTER)
+    result = replace(shell, folder=shell.folder / "terraform").import_(*CLUSTER)
 
     assert "azurerm_key_vault_key.renamed" in [resource["address"] for resource in result.json["resources"]]
     assert "imports.tf" not in shell.files()

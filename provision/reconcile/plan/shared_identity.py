@@ -14,7 +14,7 @@ from provision.reconcile.plan.changes import Action, Draft
 from provision.reconcile.steps import AddPolicy, AssignRole, CreateKey
 
 
-def credentials_of_other_clusters(estate: Estate, identity: ResourceId) -> list[Credential]:
+def _credentials_of_other_clusters(estate: Estate, identity: ResourceId) -> list[Credential]:
     trusting_accounts = (c for c in estate.credentials_of(identity) if c.subject.startswith("system:serviceaccount:"))
     return [credential for credential in trusting_accounts if not credential.nearly_trusts(estate.cluster.issuer)]
 
@@ -22,10 +22,13 @@ def credentials_of_other_clusters(estate: Estate, identity: ResourceId) -> list[
 def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
     estate, workload = draft.estate, draft.target.workload
     identity = estate.identity(draft.target.identity)
-    if workload.identity or not identity or not (others := credentials_of_other_clusters(estate, identity.id)):
+    if workload.identity or not identity:
+        return
+    ours = [target for target in targets if target.identity == identity.id]
+    if not (others := _credentials_of_other_clusters(estate, identity.id)):
+        _warn_of_other_users(draft, identity, ours)
         return
     joins = estate.credential_for(identity.id, workload.account) is None
-    ours = [target for target in targets if target.identity == identity.id]
     gains = {
         "This cluster": list(_held_and_not_asked_for(estate, identity, ours)) if joins else [],
         "That cluster": list(_about_to_be_granted(draft, identity)),
@@ -46,6 +49,16 @@ def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
         if joins and estate.closed_scopes:
             cause += " It may have grants that you cannot see."
         draft.warn(Problem("identity-shared", subject, cause, f"To keep the clusters apart, pass {apart} instead."))
+
+
+def _warn_of_other_users(draft: Draft, identity: Identity, targets: Sequence[Target]) -> None:
+    """Another account of this cluster, or a pipeline, that somebody gave the identity on purpose."""
+    subjects = {credential.subject for credential in draft.estate.credentials_of(identity.id) if credential.subject}
+    others = sorted(subjects - {target.workload.account.subject for target in targets})
+    if others and (gained := list(_about_to_be_granted(draft, identity))):
+        cause = f"It also trusts {some_of(others)}, which would gain {some_of(gained)} as well."
+        next_step = "To keep them apart, pass --identity with a new name, and --rebind."
+        draft.warn(Problem("identity-shared", f"identity {identity.id.name}", cause, next_step))
 
 
 def _held_and_not_asked_for(estate: Estate, identity: Identity, targets: Sequence[Target]) -> Iterator[str]:

@@ -13,10 +13,9 @@ from provision.terraform.engine import Engine, find_engine, plan_with_init, sign
 from provision.terraform.existing.view import PlanView
 from provision.terraform.hcl import Attribute, Block, Expression, import_block, render_file
 from provision.terraform.resource import ACCOUNT
-from provision.terraform.root import TRIAL_FILE, RootModule, read_root
+from provision.terraform.root import LOCAL_STATE, TRIAL_FILE, RootModule, read_root
 from provision.terraform.saved_plan import read_saved_plan
 from provision.terraform.state import (
-    LOCAL_STATE,
     State,
     is_in_plain_file,
     may_have_state,

@@ -16,7 +16,7 @@ BOOTSTRAP = shlex.split(
     "bootstrap --cluster civic-aks -g civic --service-account argocd/aks-argocd "
     "--identity argocd --vault civic-argocd --key sops-key --out terraform --yes"
 )
-DELAY = 4
+DELAY = 6
 DOCTOR = shlex.split("doctor --cluster civic-aks -g civic argocd/aks-argocd --vault civic-argocd")
 
 

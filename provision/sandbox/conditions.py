@@ -29,6 +29,8 @@ class Quirks:
     propagating_credential_code: int = 70021
     # While a credential propagates, every other exchange reaches a replica that already has it.
     propagation_flaps: bool = False
+    # The share of `propagation_delay` that passes before any replica has it.
+    flaps_start: float = 0.0
 
     # Vaults
     malformed_name_reason: str = "AccountNameInvalid"

@@ -15,6 +15,7 @@ def make_realistic(tenant: Tenant, delay: float) -> None:
     conditions.stray_refusal_every = 7
     conditions.rate_limits, quirks.identity_rate_window = True, 60
     quirks.propagating_credential_code, quirks.propagation_flaps = 70025, True
+    quirks.flaps_start = 0.5
     quirks.empty_vault_pages = quirks.vault_location_echoed = quirks.capitalised_sku = True
     quirks.arm_key_uri_has_port, quirks.existing_assignment_named = True, False
     quirks.deleted_vault_list = quirks.assignment_list = "empty"

@@ -63,7 +63,9 @@ def _check_propagated(tenant: Tenant, credential: Credential) -> None:
     if credential.effective_at <= time.time():
         return
     quirks = tenant.conditions.quirks
-    credential.last_replica_had_it = quirks.propagation_flaps and not credential.last_replica_had_it
+    first_replica_at = credential.effective_at - tenant.conditions.propagation_delay * (1 - quirks.flaps_start)
+    flaps = quirks.propagation_flaps and first_replica_at <= time.time()
+    credential.last_replica_had_it = flaps and not credential.last_replica_had_it
     if not credential.last_replica_had_it:
         raise aadsts(quirks.propagating_credential_code, _no_match(""))
 

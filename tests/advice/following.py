@@ -6,7 +6,7 @@ import re
 import tempfile
 from dataclasses import dataclass, replace
 
-from tests.advice.hcl_editor import put_values
+from tests.advice.hcl_editor import put_beside, put_values
 from tests.shell import Result
 
 _PROGRAMS = ("az", "git", "helm", "kubectl", "provision", "sops", "terraform", "tofu", "#")
@@ -23,6 +23,8 @@ class Advice:
     cause: str
     next_step: str
     lines: tuple[str, ...]
+    # `problem`, which takes in warnings, `finding` or `step`.
+    kind: str = "problem"
 
     @property
     def is_shell(self):
@@ -42,9 +44,10 @@ def advice_in(result):
     ]
     for finding in document.get("findings", ()):
         lines = () if finding["fix"].startswith("#") else (finding["fix"],)
-        found.append(Advice(finding["code"], finding["subject"], finding["message"], finding["next_step"], lines))
+        texts = (finding[field] for field in ("code", "subject", "message", "next_step"))
+        found.append(Advice(*texts, lines, "finding"))
     steps = document.get("next_steps", ())
-    return found + [Advice(step["code"], "", "", step["text"], tuple(step["commands"])) for step in steps]
+    return found + [Advice(step["code"], "", "", step["text"], tuple(step["commands"]), "step") for step in steps]
 
 
 def follow(shell, advice, administrator=None, out="terraform"):
@@ -52,7 +55,10 @@ def follow(shell, advice, administrator=None, out="terraform"):
     assert advice.lines, f"{advice.code} prints nothing to run or to set: {advice.next_step}"
     if not advice.is_shell:
         inside = re.findall(r"[Ii]n its (\w+) block", advice.next_step)
-        adding = advice.next_step.startswith("Add ")
+        adding = bool(re.search(r"\bAdd this|\badd:$", advice.next_step))
+        if "beside that block" in advice.next_step:
+            put_beside(shell.folder / out, advice.subject, advice.lines)
+            return
         put_values(shell.folder / out, advice.subject, advice.lines, inside=inside, adding=adding)
         return
     reader = administrator if administrator and advice.is_for_administrator else shell
@@ -79,7 +85,8 @@ def paste(shell, line, status=0):
         shell = with_az(shell)
     keyboard, terminal = pty.openpty()
     try:
-        os.write(keyboard, b"y\n" * 8)
+        # Terraform takes only the first of these, and the Azure CLI asks again until it gets the second.
+        os.write(keyboard, b"yes\ny\n" * 8)
         process = shell.start("bash", "-c", line, stdin=terminal)
         try:
             streams = process.communicate()
@@ -97,9 +104,10 @@ def paste(shell, line, status=0):
 def with_az(shell):
     """Returns the shell with the Azure CLI signed in as the same principal."""
     client, secret, tenant = (shell.environment[f"AZURE_{n}"] for n in ("CLIENT_ID", "CLIENT_SECRET", "TENANT_ID"))
-    if client not in _az_folders:
+    who = (client, shell.environment.get("AZURE_CLOUD_NAME"))
+    if who not in _az_folders:
         folder = tempfile.TemporaryDirectory(prefix="provision-az-")
         login = ("login", "--service-principal", "-u", client, f"-p={secret}", "--tenant", tenant)
         shell.using(AZURE_CONFIG_DIR=folder.name).run("az", *login)
-        _az_folders[client] = folder
-    return shell.using(AZURE_CONFIG_DIR=_az_folders[client].name)
+        _az_folders[who] = folder
+    return shell.using(AZURE_CONFIG_DIR=_az_folders[who].name)

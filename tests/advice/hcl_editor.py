@@ -25,7 +25,7 @@ def put_values(folder, place, lines, *, inside=(), adding=False):
         if setting := re.fullmatch(r"([\w.]+) += (.*)", item, re.DOTALL):
             path = setting[1].split(".")
             code.set(outermost if path[1:] else nearest, [*inside, *path], setting[2])
-        elif setting := re.fullmatch(r"(\w+) \{ (\w+) = (.*) \}", item):
+        elif not adding and (setting := re.fullmatch(r"(\w+) \{ (\w+) = (.*) \}", item)):
             code.set(outermost, [*inside, setting[1], setting[2]], setting[3])
         elif opening := re.match(r"(\w+) \{", item):
             blocks.setdefault(opening[1], []).append(item)
@@ -37,6 +37,12 @@ def put_values(folder, place, lines, *, inside=(), adding=False):
             code.remove(parent, name)
         code.append(parent, "\n".join(texts))
     code.save()
+
+
+def put_beside(folder, place, lines):
+    """Adds blocks at the top level of that file."""
+    with (folder / place.rpartition(":")[0]).open("a") as file:
+        file.write("\n".join(["", *lines, ""]))
 
 
 def remove_blocks(folder, address):
@@ -87,8 +93,6 @@ class _Code:
             self.set(start, path, value)
         elif found:
             old = found[0].children[-1]
-            if name == "ignore_changes":
-                value = f"{value.removesuffix(']')}, {old.text.decode().removeprefix('[')}"
             self.splice(old.start_byte, old.end_byte, value)
         else:
             self.append(start, f"{name} = {value}")

@@ -31,7 +31,7 @@ def compact(text):
         ("main.tf:5", ['"x" = 2'], {}, '"x"=1', '"x"=2'),
         ("main.tf:5", ['"y" = 2'], {}, '"x"=1', '"x"=1"y"=2'),
         ("main.tf:2", ["{ a = 3 },"], {}, "1,2", "1,2,{a=3},"),
-        ("main.tf:5", ["lifecycle { ignore_changes = [inner] }"], {}, "[list]", "[inner,list]"),
+        ("main.tf:5", ["lifecycle { ignore_changes = [inner] }"], {}, "[list]", "[inner]"),
         ("main.tf:1", ["deep { on = false }"], {"inside": ["inner"]}, "=1}", "=1}deep{on=false}"),
         ("main.tf:4", ["inner {", "  n = 1", "}"], {"adding": True}, "[list]}", "[list]}inner{n=1}"),
         (

@@ -21,7 +21,7 @@ DOCTOR = shlex.split("doctor --cluster civic-aks -g civic argocd/aks-argocd --va
 
 
 def tell_story() -> None:
-    with Sandbox() as sandbox, tempfile.TemporaryDirectory(prefix="provision-demo-") as folder:
+    with Sandbox() as sandbox, tempfile.TemporaryDirectory(dir=sandbox.directory) as folder:
         ESTATES["founding"].build(sandbox)
         sandbox.make_realistic(DELAY)
         _Story(sandbox, Path(folder)).tell()

@@ -25,8 +25,9 @@ Examples:
     metavar="NAME",
     help="What exists at first: empty, founding or cluster.",
 )
+@click.option("--realistic", is_flag=True, help="Turn on Azure's delays and oddities, with short times.")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
-def sandbox(estate: str, command: tuple[str, ...]) -> None:
+def sandbox(estate: str, realistic: bool, command: tuple[str, ...]) -> None:
     """Start a local Azure and cluster, and run COMMAND or a shell signed in to it. Your own Azure and Kubernetes
     settings are hidden from it, and all that it made there is gone when it ends. Exits as COMMAND does."""
     from provision.cli.terminal import Screen, Styled
@@ -38,6 +39,8 @@ def sandbox(estate: str, command: tuple[str, ...]) -> None:
         )
     with Sandbox() as local:
         ESTATES[estate].build(local)
+        if realistic:
+            local.make_realistic()
         if not command:
             screen = Screen(sys.stderr)
             screen.line(Styled("Sandbox", "strong"), f" with the estate {estate}. {ESTATES[estate].description}")

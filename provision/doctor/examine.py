@@ -17,14 +17,13 @@ from provision.doctor.repo import Repo
 from provision.model.estate import Estate
 from provision.model.ids import AccountName
 from provision.model.problems import Problem
-from provision.model.refusal import VAULT_DENIALS
+from provision.model.refusal import NO_CREDENTIAL, VAULT_DENIALS
 
 _BOOTSTRAP = "Run bootstrap for the account."
-_NO_MATCH = ("AADSTS70021", "AADSTS700211", "AADSTS700213")
 # The unknowns that a proof settles: what each turns into if it is refused with one of these codes.
 _DOUBTS = {
     "audience-unseen": ("credential-audience", "Entra refuses the usual audience.", ("AADSTS700212",)),
-    "credential-unseen": ("credential-missing", "Entra finds no credential for the account.", _NO_MATCH),
+    "credential-unseen": ("credential-missing", "Entra finds no credential for the account.", NO_CREDENTIAL),
     "credentials-unreadable": ("", "", ()),
     "tenant-id-unseen": ("tenant-id-wrong", "Entra has no such identity there.", ("AADSTS90002", "AADSTS700016")),
     "client-id-stale": ("client-id-stale", "Entra knows no identity with its client ID.", ("AADSTS700016",)),

@@ -210,7 +210,7 @@ def test_no_manifest_is_written_for_an_account_that_terraform_has(founding, shel
 
     result = shell.bootstrap(*SOPS, "--no-cluster")
 
-    assert (result.json["files"], result.json["warnings"]) == ([], [])
+    assert (result.json["files"], result.warning_codes) == ([], [])
 
 
 @pytest.mark.full
@@ -224,4 +224,4 @@ def test_two_clusters_of_one_name_keep_their_accounts_apart(azure, shell):
     assert "provider = kubernetes.aks_2" in files["identity-argocd-aks-argocd-2.tf"]
     for group in ("stage", "prod"):
         again = shell.bootstrap("--cluster", "aks", "-g", group, *ACCOUNT)
-        assert (again.json["files"], again.json["warnings"]) == ([], [])
+        assert (again.json["files"], again.warning_codes) == ([], [])

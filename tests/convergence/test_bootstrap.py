@@ -47,7 +47,7 @@ def test_from_an_empty_group_to_an_empty_plan(empty, shell, model, engine):
     (shell.folder / "terraform/imports.tf").unlink()
     files = shell.files()
     again = shell.bootstrap(*SOPS, *model, "--tag", "team=platform")
-    assert (empty.writes, shell.files(), again.json["warnings"]) == ([], files, [])
+    assert (empty.writes, shell.files(), again.warning_codes) == ([], files, [])
 
 
 def test_new_objects_are_made_as_documented(empty, shell):
@@ -101,7 +101,7 @@ def test_the_founding_estate_gains_only_credential_and_account(founding, shell, 
     shell.assert_imports_only(6)
     assert_workload_decrypts(founding, shell, version)
     files = shell.files()
-    assert shell.bootstrap(*SOPS).json["warnings"] == []
+    assert shell.bootstrap(*SOPS).warning_codes == []
     assert shell.files() == files
 
 
@@ -252,13 +252,14 @@ def test_without_the_cluster_the_manifest_completes_the_chain(azure, shell):
 
 @pytest.mark.full
 def test_the_grant_of_an_identity_that_was_made_again_is_moved_in_the_state(empty, shell):
-    shell.bootstrap(*SOPS)
+    flags = (*SOPS, "--account-owner", "gitops")
+    shell.bootstrap(*flags)
     shell.terraform("init")
     shell.terraform("apply", "-auto-approve")
     (shell.folder / "terraform/imports.tf").unlink()
     empty.delete_identity(empty.identity("argocd"))
 
-    for line in shell.bootstrap(*SOPS, "--rebind").commands("stale"):
+    for line in shell.bootstrap(*flags, "--rebind", status=1).commands("differs"):
         Shell(shell.folder / "terraform", shell.environment).paste(line)
 
     shell.terraform("plan", "-detailed-exitcode")

@@ -23,7 +23,7 @@ def test_a_reader_writes_code_that_finishes_the_founding_estate(founding, shell,
     assert_workload_decrypts(founding, shell, vault.keys["sops-key"].url)
     founding.requests.clear()
     again = shell.bootstrap(*SOPS)
-    assert (founding.writes, again.json["files"], again.json["warnings"]) == ([], [], [])
+    assert (founding.writes, again.json["files"], again.warning_codes) == ([], [], [])
 
 
 @pytest.mark.full

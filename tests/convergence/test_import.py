@@ -177,7 +177,7 @@ def test_an_import_after_a_bootstrap_adds_only_the_rest(cluster, shell):
 
     result = shell.import_(*CLUSTER)
 
-    assert (before.items() < shell.files().items(), result.json["warnings"]) == (True, [])
+    assert (before.items() < shell.files().items(), result.warning_codes) == (True, [])
     shell.assert_imports_only(RESOURCES + 1)
 
 

@@ -43,7 +43,7 @@ def test_a_random_estate_plans_as_imports_only(empty, shell, tools, version, eng
     assert Counter(resource["kind"] for resource in result.json["resources"]) == estate.expected
     files = shell.files()
     again = shell.import_(*flags)
-    assert (again.json["files"], again.json["warnings"], shell.files()) == ([], [], files)
+    assert (again.json["files"], again.warning_codes, shell.files()) == ([], [], files)
     assert empty.writes == []
     shell.assert_imports_only(estate.expected.total(), engine)
     assert json.loads(shell.terraform("validate", "-json", engine=engine).stdout)["diagnostics"] == []

@@ -106,7 +106,7 @@ def test_a_proof_that_never_holds_fails_the_bootstrap_and_keeps_its_files(foundi
 
     result = shell.bootstrap(*SOPS, "--timeout", "1", status=1)
 
-    assert (result.codes, len(result.json["files"])) == (["proof-failed"], 6)
+    assert (result.codes, len(result.json["files"])) == (["proof-failed"], 7)
 
 
 def test_bootstrap_succeeds_where_the_proof_is_not_open_to_the_caller(founding, shell, shell_of):

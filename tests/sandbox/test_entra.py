@@ -80,7 +80,7 @@ def test_an_exchange_needs_a_known_client_a_credential_a_signature_and_a_live_is
     identity = sb.add_identity("web", "civic")
     token = sb.kube.token("apps", "web")
     assert exchange(sb, identity.principal_id, token) == 700016
-    assert exchange(sb, identity.client_id, token) == 70021
+    assert exchange(sb, identity.client_id, token) == 70025
     sb.add_credential(identity, "web", cluster.issuer, SUBJECT)
     claims = jwt.decode(token, options={"verify_signature": False})
     assert exchange(sb, identity.client_id, jwt.encode(claims, os.urandom(32))) == 700027

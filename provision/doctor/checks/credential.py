@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from provision.doctor import fixes
 from provision.doctor.chain import Chain
+from provision.doctor.checks.vault import cannot_read
 from provision.doctor.findings import Finding, error, provided, unknown, unless_in_terraform
 from provision.model import commands
 from provision.model.names import default_credential_name, slight_flaw
@@ -32,10 +33,8 @@ def check_credential(chain: Chain) -> Iterator[Finding]:
     subject = f"identity {identity.id.name}"
     seen = estate.credentials.get(identity.id)
     if not estate.knows_credentials_of(identity.id):
-        grant = (commands.assign_role(estate.caller.principal, "Reader", identity.id),)
-        message, next_step = "Its credentials cannot be read.", "Ask an administrator to run:"
-        found = seen.message if isinstance(seen, Unreadable) else "no list of them"
-        yield unknown("credentials-unreadable", subject, message, found, "access", next_step, grant)
+        unread = seen if isinstance(seen, Unreadable) else Unreadable("Azure gave no list of them.")
+        yield cannot_read(estate, "credentials-unreadable", f"the credentials of {subject}", identity.id, unread)
     elif chain.uses_identity_binding:
         message = "The pods sign in through an AKS identity binding, which is not checked."
         next_step = "If they cannot sign in, check the binding and its ClusterRole. Leave the credentials as they are."

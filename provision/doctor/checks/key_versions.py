@@ -39,6 +39,10 @@ def flaw_of_version(estate: Estate, url: KeyUrl) -> Finding | None:
     if isinstance(vault, NameTaken):
         message = "Its vault exists, live or soft-deleted, but not in the cluster's subscription as you see it."
         return unknown("file-key-unseen", subject, message, "a name that is taken", "access", "Add its --subscription.")
+    if key_id.parent in estate.maybe_deleted_vaults:
+        message = "Its vault was not found. It may be soft-deleted, or in a group that you cannot see."
+        next_step = "Run this as somebody with Reader on the subscription."
+        return unknown("file-key-unseen", subject, message, "no vault that you can see", "access", next_step)
     if unread := next((seen for seen in (vault, version) if isinstance(seen, Unreadable)), None):
         return cannot_read(estate, "file-key-unseen", subject, key_id, unread)
     if isinstance(vault, SoftDeleted) or isinstance(key, SoftDeleted):

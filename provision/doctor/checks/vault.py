@@ -13,6 +13,8 @@ from provision.model.estate import Estate, NameTaken
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Key, SoftDeleted, Unreadable, Vault
 from provision.model.problems import near_names, some_of
+from provision.reconcile.explain import ask_for_role
+from provision.reconcile.obstacles import explain_obstacle
 
 _SOON = timedelta(days=30)
 _RECOVER = "Recover it. This also makes you an operator of the vault, who may encrypt and decrypt:"
@@ -61,8 +63,10 @@ def why_it_cannot_decrypt(key: Key, subject: str) -> Finding | None:
 
 
 def cannot_read(estate: Estate, code: str, subject: str, scope: ResourceId, seen: Unreadable) -> Finding:
-    grant = (commands.assign_role(estate.caller.principal, "Reader", scope.group_id),)
-    return unknown(code, subject, "It cannot be read.", seen.message, "access", "Ask an administrator to run:", grant)
+    if problem := explain_obstacle(estate, subject, scope, seen):
+        return unknown(code, subject, problem.cause, seen.message, "access", problem.next_step, problem.commands)
+    ask, grant = ask_for_role(estate.caller, "Reader", scope.group_id)
+    return unknown(code, subject, "You may not read it.", seen.message, "access", f"Ask {ask}", grant)
 
 
 def _as_firm_as(aim: Aim, findings: Iterator[Finding]) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """What the Terraform folder and the repository say about a bootstrap's plan. Every plan passes through here."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from provision.handover.destination import Destination
@@ -12,7 +12,7 @@ from provision.model.ids import ResourceId
 from provision.model.problems import Problem
 from provision.model.spec import Spec
 from provision.reconcile.bootstrap import Reading
-from provision.reconcile.code_only import mark_new, project
+from provision.reconcile.code_only import mark_new, operators_policies, project
 from provision.reconcile.declared_names import take_declared_names
 from provision.reconcile.managed_by_code import CodeGuard, credentials_for_another_issuer, warnings_about_code
 from provision.reconcile.select import select_targets, wiring_of
@@ -21,7 +21,7 @@ from provision.terraform.describe import describe
 from provision.terraform.existing.sources import Sources
 from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
-from provision.terraform.resource import KEY
+from provision.terraform.resource import KEY, Resource
 from provision.terraform.state import may_have_state
 
 
@@ -54,7 +54,7 @@ def guard(reading: Reading, destination: Destination, named_credentials: set[str
     is_empty = root.is_new and not may_have_state(destination.terraform, root) and not destination.planner.is_saved
     if is_empty or plan.problems or not plan.writes:
         return reading
-    handover = prepare_projected(reading, destination)
+    handover = prepare_projected(reading, destination, list(operators_policies(reading.estate, plan.writes)))
     ownership, sources = handover.ownership, Sources(destination.terraform, root)
     code = CodeGuard(plan, handover.resources, handover.placements, ownership.claims, sources)
     problems: list[Problem] = [*ownership.unasked, *handover.refusals, *code.conflicts(), *code.inline_policies(root)]
@@ -66,12 +66,15 @@ def guard(reading: Reading, destination: Destination, named_credentials: set[str
     return replace(reading, plan=replace(plan, problems=tuple(problems), warnings=tuple(warnings)))
 
 
-def prepare_projected(reading: Reading, destination: Destination) -> Handover:
+def prepare_projected(reading: Reading, destination: Destination, others: Sequence[Resource] = ()) -> Handover:
     """The handover of the objects as they would be after the plan."""
     estate, targets, steps = reading.estate, reading.targets, list(reading.plan.writes)
     projected = project(estate, steps)
     live = describe(estate, select_targets(estate, targets), ())
-    amend = partial(mark_new, live=live, projected=projected, planned=steps)
+
+    def amend(resources: list[Resource]) -> list[Resource]:
+        return [*mark_new(resources, live, projected, steps), *others]
+
     selection = select_targets(projected, targets)
     return prepare(projected, selection, destination, wiring_of(estate, targets), new_accounts=True, amend=amend)
 

@@ -102,7 +102,9 @@ class BootstrapRun:
         show_outcome(report, outcome)
         if not finished:
             return
-        if done:
+        if any(change.action is not Action.CREATE for change in done):
+            self._destination.planner.forget()
+        elif done:
             self._destination.planner.forget_failures()
         handover = self._hand_over(site, estate, finished, done)
         waiting = waiting_to_move(estate, finished)

@@ -7,6 +7,7 @@ from typing import Any
 
 from provision.cli.report import Report
 from provision.cli.terminal import Screen, Styled, count
+from provision.model.access import role_is_dormant
 from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, AccessPolicy
@@ -66,6 +67,8 @@ def _grants(estate: Estate, reach: Reach, keys: list[ResourceId]) -> list[_Node]
         scope = assignment.scope
         place = "/".join(scope.segments[6:] or scope.segments[-2:]) or "/"
         remark = Styled(" (with a condition)" * bool(assignment.condition), "faint")
+        if role_is_dormant(estate, assignment):
+            remark = Styled(" (no effect: the vault uses access policies)", "notice")
         nodes.append(_Node((f"role {estate.role_name(assignment)} on {place}", remark)))
     for vault_id in sorted(reach.key_scopes):
         leaves = [_Node((f"key {key.name}",)) for key in keys if key.parent == vault_id]

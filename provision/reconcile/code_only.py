@@ -1,7 +1,7 @@
 """--code-only: the estate as it would be after a plan, for Terraform to bring about. Pure."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from provision.model.estate import Estate
@@ -20,6 +20,7 @@ from provision.model.objects import (
     Vault,
     account_annotations,
 )
+from provision.model.selection import LeftOut
 from provision.reconcile import steps
 from provision.terraform.describe.creation import describe_namespace, describe_operator_policy, describe_operator_role
 from provision.terraform.resource import ACCOUNT, KEY, Resource
@@ -97,6 +98,16 @@ def mark_new(
             resource if resource.exists else replace(resource, made_after=tuple(r.import_id for r in earlier))
         )
     return ordered
+
+
+def operators_policies(estate: Estate, planned: Iterable[steps.Step]) -> Iterator[Resource]:
+    """Those that exist and would gain permissions. They are never written, but a team's code may have them."""
+    for step in planned:
+        if isinstance(step, steps.AddPolicy) and isinstance(step.grantee, Principal):
+            vault = estate.vault(step.vault)
+            if vault and vault.policies_of(step.grantee.object_id):
+                policy = describe_operator_policy(vault, step.grantee, step.key_permissions)
+                yield replace(policy, exists=True, obstacle=LeftOut(policy.kind, policy.name, "it is an operator's"))
 
 
 def _stand_in(*about: object) -> str:

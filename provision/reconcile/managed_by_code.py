@@ -51,7 +51,9 @@ class CodeGuard:
             if step and owner is Owner.UNKNOWN and resource.exists and isinstance(doubt, Problem):
                 yield replace(doubt, code=_CODE, cause=f"Terraform may own it, so it is not changed. {doubt.cause}")
             elif resource not in self._claims.declared:
-                continue
+                # A policy in a vault's inline list has no block of its own.
+                inline = self._claims.drift.get(resource, ()) if step and resource.exists else ()
+                yield from (replace(problem, code=_CODE) for problem in inline)
             elif isinstance(step, AddPolicy):
                 yield from self._policy(resource, step)
             elif isinstance(step, WireAccount):

@@ -25,7 +25,7 @@ def _object_of_step(step: steps.Step) -> Hashable:
         ):
             return made
         case steps.AddPolicy(vault, grantee):
-            return grantee, vault
+            return grantee if isinstance(grantee, ResourceId) else grantee.object_id, vault
         case steps.AssignRole(scope, grantee, role):
             return grantee, scope, role.guid
         case steps.WireAccount(account):
@@ -37,6 +37,8 @@ def _object_of_step(step: steps.Step) -> Hashable:
 def _object_of(resource: Resource) -> Hashable:
     if resource.type == CREDENTIAL:
         return ResourceId.stored(resource.import_id)
+    if resource.type == POLICY and len(resource.depends_on) == 1:  # an operator's
+        return resource.argument("object_id"), *resource.depends_on
     if resource.type == POLICY:
         return None if resource.argument("application_id") else resource.depends_on
     if resource.type == ASSIGNMENT:

@@ -137,6 +137,32 @@ def test_the_plan_after_a_recovery_passes_the_same_guard(founding, shell, whose)
     assert key_permissions(founding.vault("civic-argocd"), identity.principal_id) == ["Get", "WrapKey"]
 
 
+def test_an_operators_policy_that_a_team_manages_is_left_to_terraform(founding, shell):
+    ci, vault = founding.add_principal("ci").object_id, founding.vault("civic-argocd")
+    founding.add_policy(vault, ci, keys=["Get"])
+    policy = roots.policy(founding, key_vault_id=f'"{vault.id}"', object_id=f'"{ci}"', key_permissions='["Get"]')
+    imported = roots.importing("azurerm_key_vault_access_policy.this", f"{vault.id}/objectId/{ci}")
+    write_root(shell, {"main.tf": AZURERM + policy + imported})
+
+    refused = shell.bootstrap(*SOPS, "--operator", ci, status=1)
+
+    assert (refused.codes, founding.writes) == (["managed-by-code"], [])
+    follow(shell, refused, "managed-by-code")
+    assert shell.bootstrap(*SOPS, "--operator", ci).actions["operator"] == "update"
+    assert shell.planned() == {}
+
+
+def test_a_policy_in_an_inline_list_is_left_to_terraform(empty, shell):
+    vault, principal = empty.add_vault("civic-argocd", "civic"), empty.add_identity("argocd", "civic").principal_id
+    empty.add_policy(vault, principal, keys=["Get"])
+    entry = block(
+        "access_policy", tenant_id=f'"{empty.tenant_id}"', object_id=f'"{principal}"', key_permissions='["Get"]'
+    )
+    write_root(shell, {"main.tf": AZURERM + roots.vault(empty).removesuffix("}\n") + entry + "}\n"})
+
+    assert (shell.bootstrap(*SOPS, status=1).codes, empty.writes) == (["managed-by-code"], [])
+
+
 @pytest.mark.parametrize(
     ("settings", "leads_here"),
     [

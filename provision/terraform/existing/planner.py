@@ -102,7 +102,7 @@ class Planner:
         self._views = {key: view for key, view in self._views.items() if view.succeeded or self.is_saved}
 
     def forget(self) -> None:
-        """For when objects that the state holds have come back, or were changed by somebody else."""
+        """For when objects that an earlier plan read have since changed, or come back."""
         self._views = self._views if self.is_saved else {}
 
     def _view(self, trial: Sequence[Block], narrowing: Sequence[str] = ()) -> PlanView:

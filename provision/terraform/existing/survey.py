@@ -150,8 +150,14 @@ class _Verdicts:
         if vault is None or not lists_policies_inline(vault, self._view, self._sources):
             return None
         listed = vault.planned("access_policy")
-        principals = [str(entry.get("object_id")).lower() for entry in listed] if isinstance(listed, list) else []
-        if str(resource.argument("object_id")).lower() in principals:
+        entries = {str(entry.get("object_id")).lower(): entry for entry in listed} if isinstance(listed, list) else {}
+        if entry := entries.get(str(resource.argument("object_id")).lower()):
+            held, wanted = entry.get("key_permissions") or [], resource.argument("key_permissions")
+            if lacking := [name for name in (wanted if isinstance(wanted, list) else ()) if name not in held]:
+                cause = f"{vault.address} lists the policy {resource.name} inline, without {', '.join(lacking)}."
+                next_step = f"Add that to the key_permissions of the entry for {entry['object_id']}, and apply."
+                place = self._sources.place(vault.address, "access_policy")
+                self.claims.drift[resource] = [Problem("inline-policy", place, cause, next_step)]
             return LeftOut(resource.kind, resource.name, f"{vault.address} lists it inline")
         identity = self._by_id.get(resource.depends_on[0])
         if identity and identity.type == IDENTITY and not identity.exists:

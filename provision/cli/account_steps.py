@@ -21,7 +21,10 @@ def account_steps(estate: Estate, target: Target, handover: Handover) -> Iterato
     if identity is None:
         return
     for file in files:
-        if file.purpose is Purpose.MANIFEST and account is None:
+        if file.names_another_identity(identity):
+            text = f"Set the client ID in {file.path} to {identity.client_id}, or a sync will move {name} back."
+            yield NextStep("account", text)
+        elif file.purpose is Purpose.MANIFEST and account is None:
             yield NextStep(
                 "account", "Create the account: commit its file, or:", (command("kubectl", "apply", "-f", file.path),)
             )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from provision.cli.rest_of_root import with_rest_of_root
 from provision.handover.destination import Destination
 from provision.handover.key_uses import keys_in_files, keys_in_terraform
 from provision.handover.ownership import check_imports
@@ -17,6 +18,7 @@ from provision.reconcile.declared_names import take_declared_names
 from provision.reconcile.managed_by_code import CodeGuard, credentials_for_another_issuer, warnings_about_code
 from provision.reconcile.select import select_targets, wiring_of
 from provision.reconcile.steps import CreateCredential
+from provision.reconcile.survey import Survey
 from provision.terraform.describe import describe
 from provision.terraform.existing.sources import Sources
 from provision.terraform.owner import Owner
@@ -48,13 +50,14 @@ def with_key_uses(spec: Spec, reading: Reading, destination: Destination) -> Spe
     return replace(spec, key_uses=_applied_elsewhere(reading, destination) | uses)
 
 
-def guard(reading: Reading, destination: Destination, named_credentials: set[str]) -> Reading:
+def guard(reading: Reading, survey: Survey, destination: Destination, named_credentials: set[str]) -> Reading:
     """Adds to a plan what Terraform's ownership forbids, before any of it is carried out."""
     plan, root = reading.plan, destination.read()
     is_empty = root.is_new and not may_have_state(destination.terraform, root) and not destination.planner.is_saved
     if is_empty or plan.problems or not plan.writes:
         return reading
     handover = prepare_projected(reading, destination, list(operators_policies(reading.estate, plan.writes)))
+    handover = with_rest_of_root(handover, survey, destination, identities=False)
     ownership, sources = handover.ownership, Sources(destination.terraform, root)
     code = CodeGuard(plan, handover.resources, handover.placements, ownership.claims, sources)
     problems: list[Problem] = [*ownership.unasked, *handover.refusals, *code.conflicts(), *code.inline_policies(root)]
@@ -82,7 +85,8 @@ def prepare_projected(reading: Reading, destination: Destination, others: Sequen
 def _applied_elsewhere(reading: Reading, destination: Destination) -> dict[ResourceId, str]:
     """Keys whose block has no import, in a folder whose state is not at hand.
 
-    --code-only leaves such blocks too, but before their apply the workload has no credential either.
+    --code-only leaves such blocks too, with a mark. Before 0.1.0's unmarked ones are applied, the workload usually has
+    no credential either.
     """
     root, steps = destination.read(), reading.plan.writes
     is_wired = not any(isinstance(step, CreateCredential) for step in steps)
@@ -94,5 +98,7 @@ def _applied_elsewhere(reading: Reading, destination: Destination) -> dict[Resou
     return {
         key.id: f"the block {claims.declared[key].address}"
         for key in keys
-        if key.id and claims.owner_of(key) is Owner.DECLARATION
+        if key.id
+        and claims.owner_of(key) is Owner.DECLARATION
+        and claims.declared[key].address not in root.born_as_code
     }

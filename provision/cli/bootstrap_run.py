@@ -12,6 +12,7 @@ from provision.cli.code_only_run import run_code_only
 from provision.cli.connect import Connecting
 from provision.cli.next_steps import show_steps
 from provision.cli.report import Report
+from provision.cli.rest_of_root import with_rest_of_root
 from provision.cli.settings import Shared
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_outcome import closing_steps, show_outcome, wiring_steps
@@ -33,7 +34,6 @@ from provision.reconcile.select import select_targets, waiting_to_move, wiring_o
 from provision.reconcile.site import Site
 from provision.reconcile.steps import WireAccount
 from provision.reconcile.survey import Survey
-from provision.reconcile.vanished import vanished
 from provision.reconcile.written import Written
 
 _DRIFT = ("stale", "differs", "inline-policy")
@@ -56,6 +56,8 @@ class BootstrapRun:
         report = self._report
         report.problems += self._destination.problems()
         site = connecting.site()
+        # What the run does not write is read once, however often it is planned.
+        self._rest_of_root = Survey(site)
         report.epilogue = lambda: self._say_what_was_done([])
         self._find_consumers(site)
         bootstrap, reading = self._read(site)
@@ -69,7 +71,7 @@ class BootstrapRun:
                 run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
         elif self._shared.dry_run:
             if not reading.plan.writes:
-                self._hand_over(site, reading.estate, reading.targets)
+                self._hand_over(reading.estate, reading.targets)
             report.screen.heading("Dry run: nothing was changed.")
         else:
             self._finish(site, bootstrap.journal.done, self._carry_out(bootstrap, reading))
@@ -106,7 +108,7 @@ class BootstrapRun:
             self._destination.planner.forget()
         elif done:
             self._destination.planner.forget_failures()
-        handover = self._hand_over(site, estate, finished, done)
+        handover = self._hand_over(estate, finished, done)
         waiting = waiting_to_move(estate, finished)
         finished = tuple(target for target in finished if target.workload.account not in waiting)
         edit = None
@@ -170,12 +172,13 @@ class BootstrapRun:
             if (spec := complete(self._spec, reading, self._destination)) != self._spec:
                 self._spec = spec
                 bootstrap, reading = self._read(site)
-        return bootstrap, guard(reading, self._destination, self._named_credentials)
+        return bootstrap, guard(reading, self._rest_of_root, self._destination, self._named_credentials)
 
     def _guard_later_plan(self, reading: Reading) -> Reading:
         self._destination.planner.forget()
+        self._rest_of_root = Survey(self._rest_of_root.site)
         with self._lock():
-            return guard(reading, self._destination, self._named_credentials)
+            return guard(reading, self._rest_of_root, self._destination, self._named_credentials)
 
     def _show(self, plan: Plan) -> None:
         with self._report.activity.paused():
@@ -209,7 +212,7 @@ class BootstrapRun:
 
     def _prepare(self, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()) -> Handover:
         waiting = waiting_to_move(estate, targets)
-        return prepare(
+        handover = prepare(
             estate,
             select_targets(estate, targets, waiting),
             self._destination,
@@ -218,18 +221,12 @@ class BootstrapRun:
             was_written=Written(change.step for change in done).has,
             new_accounts=True,
         )
+        return with_rest_of_root(handover, self._rest_of_root, self._destination, identities=False)
 
-    def _hand_over(
-        self, site: Site, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()
-    ) -> Handover:
+    def _hand_over(self, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()) -> Handover:
         with self._lock():
             handover = self._prepare(estate, targets, done)
             hand_over(self._report, handover, self._destination, dry_run=self._shared.dry_run)
-        listed = {vault.child("keys", name) for vault in estate.key_names for name in estate.keys_in(vault)}
-        unseen = {
-            key: at for key, at in handover.declared.items() if key.parent in estate.key_names and key not in listed
-        }
-        self._report.warn(vanished(Survey(site), unseen))
         return handover
 
     def _say_what_was_done(self, done: Sequence[Change]) -> None:

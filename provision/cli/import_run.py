@@ -7,6 +7,7 @@ from dataclasses import replace
 from provision.cli.connect import Connecting
 from provision.cli.next_steps import NextStep, show_step
 from provision.cli.report import Report
+from provision.cli.rest_of_root import with_rest_of_root
 from provision.cli.settings import Shared
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_workloads import show_workloads
@@ -24,7 +25,6 @@ from provision.reconcile.dormant import dormant_roles
 from provision.reconcile.explain import account_reader_commands
 from provision.reconcile.site import Site
 from provision.reconcile.survey import Survey
-from provision.reconcile.vanished import vanished
 
 
 def run_import(
@@ -64,12 +64,11 @@ def run_import(
     show_workloads(report, estate, inventory)
     with locked(destination.terraform, shared.timeout, report.activity):
         handover = prepare(estate, inventory.selection, destination, _wiring(estate, inventory, shared.no_cluster))
+        handover = with_rest_of_root(handover, survey, destination, identities=True)
         handover = replace(handover, left_out=handover.left_out + inventory.left_out)
         hand_over(report, handover, destination, dry_run=shared.dry_run)
     report.problems += inventory.problems
-    seen = {*estate.identities, *filter(estate.vault, estate.vaults), *filter(estate.key, estate.keys)}
-    unseen = {parent: address for parent, address in handover.declared.items() if parent not in seen}
-    report.warn([*inventory.warnings, *dormant_roles(estate, handover.selection), *vanished(survey, unseen)])
+    report.warn([*inventory.warnings, *dormant_roles(estate, handover.selection)])
     for finding in filter(None, (check_operator(estate, handover.selection, operator) for operator in principals)):
         if finding.code == "cannot-plan":
             report.problems.append(finding)

@@ -73,7 +73,7 @@ def hand_over(report: Report, handover: Handover, destination: Destination, *, d
 def show_terraform_steps(
     report: Report, handover: Handover, destination: Destination, estate: Estate, *, creates: bool = False
 ) -> None:
-    if not handover.placements:
+    if not handover.placements or any(problem.code == "key-gone" for problem in handover.problems):
         return
     folder = destination.terraform
     engine, _ = wanted_engine(folder, handover.root) or ("terraform", "")
@@ -95,9 +95,8 @@ def show_terraform_steps(
 
 
 def _how_terraform_reaches(estate: Estate, destination: Destination) -> str:
-    if not (estate.cluster.entra and estate.api_server):
+    if not estate.cluster.entra or (destination.kube_context and not estate.api_server):
         return "Terraform looks for the cluster's context in ~/.kube/config, and not in KUBECONFIG."
-    route = (
-        f", and a route to {estate.api_server.host}: it does not use your context" if destination.kube_context else ""
-    )
+    server = estate.api_server if destination.kube_context else None
+    route = f", and a route to {server.host}: it does not use your context" if server else ""
     return f"Terraform needs kubelogin on the PATH{route}."

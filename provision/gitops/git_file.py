@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from provision.model.ids import ResourceId
+from provision.model.objects import Identity
 
 # Kubernetes and Helm read YAML 1.1, where these words are not text.
 _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][a-z0-9./-]*", re.IGNORECASE)
@@ -44,9 +45,13 @@ class GitFile:
         """Enough to look for a GUID in, also where it was saved as UTF-16."""
         return self.path.read_bytes().decode(errors="replace").replace("\0", "")
 
-    def is_for_another(self, cluster: ResourceId) -> bool:
+    def cluster_on_disk(self) -> ResourceId | None:
+        """None for a file of 0.1.0, which did not say."""
         mark = re.search(rf"{_CLUSTER_MARK}(\S+)", self.on_disk())
-        return mark is not None and ResourceId.stored(mark[1]) != cluster
+        return ResourceId.stored(mark[1]) if mark else None
+
+    def names_another_identity(self, identity: Identity) -> bool:
+        return self.path.exists() and identity.client_id in self.text and identity.client_id not in self.on_disk()
 
 
 def to_yaml(document: Mapping[str, Any]) -> str:

@@ -91,12 +91,14 @@ def keep_in_git(
             return consumer_files(folder, consumer, account, identity, in_terraform=str(name) in placed)
         return [account_file(folder, name, account, identity, new=new_accounts)] if str(name) in left_out else []
 
+    def is_anothers(file: GitFile) -> bool:
+        written_for = file.cluster_on_disk()
+        return written_for != cluster if written_for else is_shared
+
     for name, identity in wiring.items():
         files = files_in(destination.gitops, name, identity)
         own = files_in(folder_of_cluster(destination.gitops, cluster), name, identity)
-        theirs = [
-            f.path for f in files if _names_another_identity(f, identity) and (is_shared or f.is_for_another(cluster))
-        ]
+        theirs = [file.path for file in files if file.names_another_identity(identity) and is_anothers(file)]
         if any(file.path.exists() for file in own):
             files = own
         elif theirs:
@@ -112,19 +114,16 @@ def keep_in_git(
             if not file.path.exists():
                 in_git.new_files[file.path] = file.text_for(cluster)
             else:
-                in_git.warnings += _outdated(file, identity)
+                in_git.warnings += _outdated(file, identity, is_shared)
     return in_git
 
 
-def _names_another_identity(file: GitFile, identity: Identity) -> bool:
-    return file.path.exists() and identity.client_id in file.text and identity.client_id not in file.on_disk()
-
-
-def _outdated(file: GitFile, identity: Identity) -> Iterator[Problem]:
+def _outdated(file: GitFile, identity: Identity, is_shared: bool) -> Iterator[Problem]:
     """The file is the user's to rearrange, so only what would undo the wiring is looked for."""
-    if _names_another_identity(file, identity):
+    if file.names_another_identity(identity):
         cause = f"It does not name the client ID of identity {identity.id.name}."
-        yield Problem("stale", str(file.path), cause, f"Set the annotation to {identity.client_id}.")
+        first = " If another cluster reads this file too, give that one a copy first." if is_shared else ""
+        yield Problem("stale", str(file.path), cause, f"Set the annotation to {identity.client_id}.{first}")
     if "create: false" in file.text and "create: true" in file.on_disk():
         cause = "It has the chart create the account, and Helm refuses one that it does not own."
         yield Problem("stale", str(file.path), cause, "Set serviceAccount.create to false.")

@@ -14,7 +14,7 @@ from provision.terraform.cluster import ClusterAccess
 from provision.terraform.existing.import_ids import malformed_imports
 from provision.terraform.existing.survey import claims_from_plans
 from provision.terraform.existing.view import PlanView
-from provision.terraform.losses import losses_in_plan, without_prevent_destroy
+from provision.terraform.losses import losses_in_plan, only_a_plan_can_tell, tainted
 from provision.terraform.match import Matches
 from provision.terraform.match_claims import claims_from_code
 from provision.terraform.providers import Providers
@@ -52,6 +52,7 @@ def find_owners(resources: Sequence[Resource], destination: Destination, access:
             raise
         ownership = Ownership(root, claims_from_code(matches, dialect), unasked=failure.problems)
     ownership.claims.importing = frozenset(root.imports)
+    ownership.claims.losses |= tainted(matches.state)
     return ownership
 
 
@@ -95,7 +96,7 @@ def _ask(matches: Matches, resources: Sequence[Resource], destination: Destinati
         # Read again, since `init` may have written the lock file.
         return Ownership(view.complete(destination.read()), claims, view)
     claims = claims_from_code(matches, destination.dialect(root))
-    if state and without_prevent_destroy(state, root):
+    if only_a_plan_can_tell(matches):
         claims.losses = losses_in_plan(planner.plan({}), ()) | claims.losses
     return Ownership(root, claims)
 

@@ -40,7 +40,7 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
     together(
         partial(survey.identity, target.identity),
         partial(survey.credentials, target.identity),
-        partial(_observe_wiring, survey, target),
+        partial(_observe_wiring, survey, spec, target),
         lambda: scopes.extend(_observe_vault(survey, target)),
         *(partial(survey.assignments, grant.scope) for grant in target.roles),
         # Its permission model says whether the role has any effect.
@@ -64,8 +64,12 @@ def _observe_what_joining_would_give(survey: Survey, target: Target, identity: I
     """All the grants of an identity that nobody named, and that so far only other clusters use."""
     issuer, credentials = survey.site.cluster.issuer, listed(survey.credentials(identity.id))
     if credentials and not any(credential.trusts(issuer, target.workload.account) for credential in credentials):
-        subscriptions = {scope.group_id.parent for scope in (identity.id, target.vault) if scope}
-        read_grants(survey, Search(tuple(sorted(subscriptions))), [identity])
+        _observe_all_grants(survey, target, identity)
+
+
+def _observe_all_grants(survey: Survey, target: Target, identity: Identity) -> None:
+    subscriptions = {scope.group_id.parent for scope in (identity.id, target.vault) if scope}
+    read_grants(survey, Search(tuple(sorted(subscriptions))), [identity])
 
 
 def observe_account(survey: Survey, name: AccountName) -> Account | Absent | Unreadable | None:
@@ -75,12 +79,15 @@ def observe_account(survey: Survey, name: AccountName) -> Account | Absent | Unr
     return account
 
 
-def _observe_wiring(survey: Survey, target: Target) -> None:
+def _observe_wiring(survey: Survey, spec: Spec, target: Target) -> None:
     account = observe_account(survey, target.workload.account)
     if isinstance(account, Account) and account.client_id:
         identity = survey.identity(target.identity)
         if not isinstance(identity, Identity) or identity.client_id.lower() != account.client_id.lower():
-            visible_identities(survey)  # to name the one that the account is wired to
+            # To name the one that the account is wired to, and what a move would lose.
+            old = [i for i in visible_identities(survey) if i.client_id.lower() == account.client_id.lower()]
+            if old and spec.rebind:
+                _observe_all_grants(survey, target, old[0])
 
 
 def _observe_vault(survey: Survey, target: Target) -> list[ResourceId]:

@@ -15,7 +15,7 @@ from provision.terraform.labels import Names, slug
 from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
 from provision.terraform.resource import CREDENTIAL, KEY, Issuer, Reference, Resource
-from provision.terraform.root import MARK, RootModule
+from provision.terraform.root import BORN_AS_CODE, MARK, RootModule
 from provision.terraform.state import State
 from provision.terraform.unwritable import lost_in_upgrade, unwritten
 
@@ -210,4 +210,6 @@ def _block(
         lifecycle.append(Attribute("ignore_changes", ignored))
     if lifecycle:
         body.append(Block("lifecycle", body=lifecycle))
-    return Block("data" if resource.referenced else "resource", (resource.type, address.rpartition(".")[2]), body)
+    comment = BORN_AS_CODE if resource.type == KEY and not resource.exists else ""
+    labels = (resource.type, address.rpartition(".")[2])
+    return Block("data" if resource.referenced else "resource", labels, body, comment)

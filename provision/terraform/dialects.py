@@ -140,5 +140,7 @@ def retiring_provider(version: Version | str, types: Iterable[str], folder: Path
         f"Its azurerm is older than {CURRENT_VAULT_API_FROM}, and so uses a Key Vault API that Azure retires on "
         "2027-02-27. From then on it cannot plan a vault."
     )
-    next_step = f"Allow {CURRENT_VAULT_API_FROM} or later in required_providers, then run `terraform init -upgrade`."
+    next_step = (
+        "Run `terraform init -upgrade`, after widening the constraint in required_providers if it is too narrow."
+    )
     yield Problem("provider-retires", f"folder {folder}", cause, next_step)

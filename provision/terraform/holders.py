@@ -121,6 +121,24 @@ class Holders:
             and (role.id("scope") in above or role.id("scope").startswith(f"{vault.id()}/"))
         ]
 
+    def can_replace(self, old_client_id: str, new_client_id: str, account: str) -> bool:
+        """Whether the plan shows that the new identity trusts the account as the old one does, and has its grants."""
+        identities = {identity.id("client_id"): identity for identity in self._planned[IDENTITY]}
+        old, new = identities.get(old_client_id), identities.get(new_client_id)
+        needed = self._links(old, account) if old else set()
+        return bool(new and new_client_id and needed and needed <= self._links(new, account))
+
+    def _links(self, identity: Values, account: str) -> set[tuple[str, ...]]:
+        principal = identity.id("principal_id")
+        credentials = (c for c in self._planned[CREDENTIAL] if identity_of(c) == identity.id())
+        policies = (p for p in self._planned[POLICY] if p.id("object_id") == principal)
+        roles = (role for role in self._planned[ASSIGNMENT] if role.id("principal_id") == principal)
+        return {
+            *((credential.text("issuer"),) for credential in credentials if self.subject(credential) == account),
+            *((policy.id("key_vault_id"), *permission) for policy in policies for permission in permissions(policy)),
+            *((role.id("scope"), role.id("role_definition_id")) for role in roles),
+        }
+
     def with_role_inside(self, resource_id: str) -> list[str]:
         """Object IDs of those with a role on the resource or on a part of it."""
         return self._assignees.get(resource_id, [])

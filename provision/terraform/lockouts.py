@@ -132,7 +132,7 @@ def _annotations(change: _Change, holders: Holders) -> _Found:
 
 def _wiring(before: Values, after: Values, holders: Holders) -> _Found:
     old, new = ((holders.account(side), side.block("annotations").id(CLIENT_ID)) for side in (before, after))
-    if old[1] and old != new:
+    if old[1] and old != new and not (old[0] == new[0] and holders.can_replace(old[1], new[1], old[0])):
         yield "removes, renames or rebinds this ServiceAccount", [old[0]]
 
 

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from provision.model.commands import command
 from provision.model.problems import Problem
+from provision.terraform.addresses import without_indexes
 from provision.terraform.claims import Claims
 from provision.terraform.existing.view import PlanView
 from provision.terraform.hcl import Attribute, Block, Expression, render_block
-from provision.terraform.match import finder_by_import_id
-from provision.terraform.resource import KEY, KINDS, VAULT, Resource
+from provision.terraform.match import Matches, Unknown, finder_by_import_id
+from provision.terraform.owner import Owner
+from provision.terraform.resource import ACCOUNT, FORCE_REPLACEMENT, KEY, KINDS, VAULT, Resource
 from provision.terraform.root import RootModule
 from provision.terraform.state import State, Stored
 from provision.terraform.verdict import judge
@@ -28,16 +30,34 @@ def losses_in_plan(view: PlanView, tried: Collection[str]) -> dict[str, Problem]
     return losses
 
 
-def without_prevent_destroy(state: State, root: RootModule) -> list[str]:
-    """The keys and vaults of the state that any edit or drift could destroy, which only a plan would show."""
+def only_a_plan_can_tell(matches: Matches) -> bool:
+    """Whether the state holds a key or a vault that could be destroyed in a way that its block does not show."""
 
-    def is_protected(block: Block) -> bool:
-        return any(lifecycle.get("prevent_destroy") is True for lifecycle in block.blocks("lifecycle"))
+    def is_plain(address: str, block: Block) -> bool:
+        lifecycle = next(iter(block.blocks("lifecycle")), Block(""))
+        settings = (matches.setting(address, name) for name in FORCE_REPLACEMENT[block.labels[0]])
+        return (
+            lifecycle.get("prevent_destroy") is True
+            and not {"count", "for_each", "replace_triggered_by"} & {*block.attributes, *lifecycle.attributes}
+            and Unknown() not in settings
+        )
 
-    held = (address for address, stored in state.instances.items() if stored.type in (KEY, VAULT))
-    return [
-        address for address in held if address in root.declarations and not is_protected(root.declarations[address])
-    ]
+    held = (s for s in (matches.state.instances.values() if matches.state else ()) if s.type in (KEY, VAULT))
+    blocks = (
+        (address, matches.root.declarations.get(address)) for address in (without_indexes(s.address) for s in held)
+    )
+    return any(block and not is_plain(address, block) for address, block in blocks)
+
+
+def tainted(state: State | None) -> dict[str, Problem]:
+    """A failed apply leaves that mark too."""
+    cause = "The state marks it as tainted, so the next apply would DESTROY and replace it."
+    next_step = "Do not apply. To keep it, run in the Terraform folder:"
+    return {
+        address: Problem("would-destroy", address, cause, next_step, (command("terraform", "untaint", address),))
+        for address, stored in (state.instances.items() if state else ())
+        if stored.tainted and stored.type in (KEY, VAULT)
+    }
 
 
 def orphans(
@@ -53,8 +73,11 @@ def orphans(
     for address, stored in claims.state.instances.items() if claims.state else ():
         if address not in kept and address.partition("[")[0] not in kept:
             live = find(stored.type, stored.id) if stored.id else None
+            # The state has this cluster's account elsewhere, so this is its namesake in another.
+            live = None if live and claims.owner_of(live) is Owner.STATE and stored.type == ACCOUNT else live
             code = "would-destroy" if live or stored.type in _HOLDS_SECRETS or not root.source_files else "stale"
-            yield _orphan(code, stored, claims.address_of(live) if live else None, root.declarations)
+            is_renamed = live and claims.owner_of(live) is not Owner.STATE and stored.uid == live.exports.get("uid", "")
+            yield _orphan(code, stored, claims.address_of(live) if live and is_renamed else None, root.declarations)
 
 
 def _orphan(code: str, stored: Stored, renamed_to: str | None, declarations: Mapping[str, Block]) -> Problem:

@@ -44,7 +44,7 @@ IDENTIFYING = {
     ACCOUNT: ("metadata.namespace", "metadata.name"),
 }
 # Arguments that replace the object unless the code has exactly the live value.
-_FORCE_REPLACEMENT = {
+FORCE_REPLACEMENT = {
     IDENTITY: ("name", "resource_group_name", "location"),
     VAULT: ("name", "resource_group_name", "location"),
     KEY: ("name", "key_vault_id", "key_type", "key_size", "curve", "expiration_date"),
@@ -136,7 +136,7 @@ class Resource:
 
     @property
     def replaced_by(self) -> tuple[str, ...]:
-        return _FORCE_REPLACEMENT.get(self.type, ())
+        return FORCE_REPLACEMENT.get(self.type, ())
 
     def argument(self, path: str) -> object:
         """Its live value, by dotted path."""

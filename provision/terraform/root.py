@@ -1,5 +1,6 @@
 """What a folder of Terraform already holds. A new folder is an empty root module."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,8 @@ from provision.terraform.json_reader import parse_json
 from provision.terraform.limits import read_source
 
 MARK = "Written by provision."
+BORN_AS_CODE = "This key did not exist yet: its first apply creates it."
+_BORN_AS_CODE = re.compile(rf'# {BORN_AS_CODE}\s+resource "(\w+)" "([\w-]+)"')
 LOCK_FILE = ".terraform.lock.hcl"
 LOCAL_STATE = "terraform.tfstate"
 TRIAL_FILE = "provision-trial-imports.tf"
@@ -26,6 +29,8 @@ class RootModule:
     source_files: tuple[str, ...] = ()
     # Those that carry MARK.
     own_files: frozenset[str] = frozenset()
+    # The addresses of the blocks that carry BORN_AS_CODE.
+    born_as_code: frozenset[str] = frozenset()
     # In lower case, and not only Terraform's.
     names_in_use: frozenset[str] = frozenset()
     syntax_errors: tuple[str, ...] = ()
@@ -127,7 +132,7 @@ def _read(folder: Path) -> RootModule:
     if not folder.is_dir():
         return RootModule()
     blocks: list[Block] = []
-    own_files, errors = set(), []
+    own_files, born_as_code, errors = set(), set[str](), []
     paths = list(_source_files(folder))
     for path in paths:
         source = read_source(path)
@@ -136,10 +141,12 @@ def _read(folder: Path) -> RootModule:
         errors += [f"{path.name}:{error_line}"] if error_line else []
         if f"# {MARK}".encode() in source:
             own_files.add(path.name)
+            born_as_code.update(map(".".join, _BORN_AS_CODE.findall(source.decode(errors="replace"))))
     return RootModule(
         blocks=tuple(blocks),
         source_files=tuple(path.name for path in paths),
         own_files=frozenset(own_files),
+        born_as_code=frozenset(born_as_code),
         names_in_use=frozenset(
             path.name.lower().replace(".tofu", ".tf").removesuffix(".json") for path in folder.iterdir()
         ),

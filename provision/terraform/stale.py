@@ -29,7 +29,7 @@ def stale_arguments(resource: Resource, address: str, matches: Matches, dialect:
     found = dict(_differences(resource, block, live_block, matches))
     cause = f"{address} differs from the live {resource.kind}, so the next apply would change that."
     code, next_step = "stale", _KEEP_OR_REVERT
-    if resource.type in (KEY, VAULT) and any(_can_replace(resource, path) for path in found):
+    if resource.type in (KEY, VAULT) and any(_can_replace(resource, block, path) for path in found):
         cause = f"{address} differs from the live {resource.kind} in a way that can make Terraform DESTROY it."
         code, next_step = "would-destroy", "Do not apply. To keep it,"
     cause += "".join(found.values())
@@ -137,7 +137,9 @@ def _differences(resource: Resource, block: Block, live_block: Block, matches: M
             yield newest_name(resource.type, path), "" if path in unwritable else gain_and_loss(value, found)
 
 
-def _can_replace(resource: Resource, path: str) -> bool:
+def _can_replace(resource: Resource, block: Block, path: str) -> bool:
+    if path == "expiration_date":
+        return not block.get(path)  # azurerm changes an expiry in place, and removes one only with the key
     return path.startswith((*resource.replaced_by, "release_policy"))
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ class Stored:
     id: str = ""
     # An account's ID does not say which cluster it is in, and this does.
     uid: str = ""
+    # The next apply replaces it.
+    tainted: bool = False
 
     @property
     def type(self) -> str:
@@ -41,7 +43,7 @@ class State:
         for address, stored in self.instances.items():
             for _ in root.moved:
                 address = root.moved.get(address, address)
-            moved[address] = Stored(address, stored.id, stored.uid)
+            moved[address] = replace(stored, address=address)
         return State(moved)
 
 
@@ -104,7 +106,8 @@ def _instances(resources: list[dict[str, Any]]) -> Iterator[Stored]:
         for instance in resource["instances"] if resource["mode"] == "managed" else ():
             index = f"[{render_inline(instance['index_key'])}]" if "index_key" in instance else ""
             if not instance.get("deposed"):
-                yield _stored(block + index, instance.get("attributes") or {})
+                stored = _stored(block + index, instance.get("attributes") or {})
+                yield replace(stored, tainted=instance.get("status") == "tainted")
 
 
 def _stored(address: str, attributes: Mapping[str, Any]) -> Stored:

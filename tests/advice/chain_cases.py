@@ -38,7 +38,7 @@ for _fault in FAULTS:
         )
 
 
-@cases.of("key-disabled", known_fault="An operator's access policy lacks Update.")
+@cases.of("key-disabled")
 def a_disabled_key_in_a_vault_with_policies(scene):
     scene.key.latest.enabled = False
     return DOCTOR

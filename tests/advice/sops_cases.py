@@ -62,7 +62,7 @@ def _put_the_version_in(scene, advice):
         _write_the_config(scene, advice)
 
 
-@findings.of("sops-versionless", follow=_put_the_version_in, known_fault="Bootstrap leaves such a URL as it is.")
+@findings.of("sops-versionless", follow=_put_the_version_in)
 def a_rule_without_a_version(scene):
     scene.configure(f"- azure_keyvault: {scene.key.versionless_url}")
     return REPO

@@ -100,7 +100,6 @@ def _the_key_exists(scene):
     follow=_as_an_operator,
     cured=_the_key_exists,
     plan="applied",
-    known_fault="A key that is only declared is taken for one that is gone.",
 )
 def a_key_that_terraform_is_to_make(scene):
     del scene.vault.policies[0]

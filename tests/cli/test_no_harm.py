@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.advice.hcl_editor import remove_blocks
 from tests.shell import ACCOUNT, CLIENT_ID, CLUSTER, SOPS, Shell
 
 WEB = ("--service-account", "apps/web")
@@ -37,6 +38,8 @@ def test_a_purged_key_is_not_made_again_under_its_name(empty, shell, named_by, p
     for flags in ((), ("--recover",), ("--code-only",), ("--dry-run",)):
         assert (shell.bootstrap(*SOPS, *flags, status=1).codes, empty.writes) == (["key-gone"], [])
 
+    for path in (shell.folder / "terraform").glob("*.tf"):
+        path.unlink()
     shell.bootstrap(*SOPS, "--key", "second")
     assert list(empty.vault("civic-argocd").keys) == ["second"]
 
@@ -48,7 +51,14 @@ def test_a_purged_key_that_only_the_state_names(founding, shell):
     founding.vault("civic-argocd").keys.clear()
 
     assert shell.bootstrap(*SOPS, status=1).codes == ["key-gone"]
-    assert "stale" in shell.bootstrap(*SOPS, "--key", "second").warning_codes
+    # Any run says so, since one apply would make the key again.
+    other = shell.bootstrap(*SOPS, "--key", "second", status=1)
+    assert (other.codes, "terraform" in other.steps) == (["key-gone"], False)
+    assert shell.import_(*CLUSTER, status=1).codes == ["key-gone"]
+    remove_blocks(shell.folder / "terraform", "azurerm_key_vault_key.civic_argocd_sops_key")
+    shell.terraform("state", "rm", "azurerm_key_vault_key.civic_argocd_sops_key")
+    shell.bootstrap(*SOPS, "--key", "second")
+    assert shell.planned() == {}
 
 
 @pytest.mark.parametrize("what", ["key", "vault"])
@@ -152,6 +162,41 @@ def test_an_account_moves_only_once_its_deferred_grant_is_there(empty, shell):
     assert empty.kube.account("argocd", "aks-argocd")["metadata"]["annotations"] == {CLIENT_ID: old.client_id}
     assert not any("aks-argocd" in name or "kubernetes_" in text for name, text in shell.files().items())
     assert shell.bootstrap(*flags, "--operator", "me").actions["service account"] == "update"
+
+
+def test_a_move_names_the_access_that_it_loses(cluster, shell):
+    flags = (*CLUSTER, "--service-account", "external-dns/external-dns", "--identity", "new", "--rebind", "--dry-run")
+    held = [a for a in cluster.role_assignments if a.principal_id == cluster.identity("external-dns").principal_id]
+    roles = [word for a in held for word in ("--role", f"{a.role_name}@{a.scope}")]
+
+    (warning,) = shell.bootstrap(*flags, *roles[:2]).json["warnings"]
+
+    assert (warning["code"], "Reader on civic" in warning["cause"], "DNS" in warning["cause"]) == (
+        "access-lost",
+        True,
+        False,
+    )
+    assert shell.bootstrap(*flags, *roles).warning_codes == []
+
+
+def test_a_clusters_own_file_in_git_stays_its_own_after_a_move(empty, shell):
+    empty.add_cluster("dev", "civic", entra=True)
+    flags = (*WEB, "--account-owner", "gitops", "--rebind", "--identity")
+    shell.bootstrap(*CLUSTER, *flags, "prod")
+    shell.bootstrap(*DEV, *flags, "dev")
+
+    moved = shell.bootstrap(*CLUSTER, *flags, "prod-2")
+
+    assert (moved.warning_codes, moved.steps["account"]) == (["stale"], [])
+
+
+def test_a_key_that_only_code_only_has_declared_is_not_gone(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.bootstrap(*SOPS, "--key", "second", "--code-only")
+
+    shell.bootstrap(*SOPS, "--key", "second")
+
+    assert founding.vault("civic-argocd").key("second")
 
 
 def test_flux_per_object_with_the_account_in_terraform(empty, shell):

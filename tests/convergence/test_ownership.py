@@ -66,6 +66,33 @@ def test_a_state_in_a_backend_is_asked_and_a_renamed_key_gets_a_moved_block(foun
     assert shell.planned() == {"azurerm_key_vault_key.renamed": "move"}
 
 
+def test_a_tainted_key_and_one_under_count_are_losses(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.apply()
+    remove(shell, "imports.tf")
+    shell.terraform("taint", KEY)
+
+    follow(shell, shell.bootstrap(*SOPS, status=1), "would-destroy")
+
+    shell.bootstrap(*SOPS)
+    shell.edit("vault-civic-argocd.tf", "  key_type", "  count = 0\n  key_type")
+    assert shell.bootstrap(*SOPS, status=1).codes == ["would-destroy"]
+
+
+def test_another_clusters_account_is_not_taken_for_a_renamed_one(empty, shell):
+    empty.add_cluster("dev", "civic", entra=True)
+    shell.bootstrap(*CLUSTER, "--service-account", "apps/web")
+    shell.bootstrap("--cluster", "dev", "-g", "civic", "--service-account", "apps/web", "--identity", "dev")
+    shell.apply()
+    remove(shell, "imports*.tf")
+    remove(shell, "identity-dev.tf")
+
+    result = shell.import_(*CLUSTER)
+
+    assert result.warning_codes == ["stale"] * 3
+    assert all(line.startswith("terraform state rm") for line in result.commands("stale"))
+
+
 def test_where_the_state_cannot_be_read_nothing_is_written(founding, shell):
     shell.bootstrap(*SOPS)
     (shell.folder / "terraform/terraform.tfstate").write_text('{"version": 4, "resour')
@@ -99,10 +126,21 @@ def test_an_account_that_terraform_owns_moves_by_an_edit(founding, shell, applie
     shell.bootstrap(*OTHER, "--no-cluster")
     follow(shell, refused, "managed-by-code")
     if applied:
+        # The old identity's policy allows more than the new one's.
+        assert [len(r["lockouts"]) for r in shell.verify(status=1).json["resources"] if r["fails"]] == [1]
         shell.apply()
     shell.bootstrap(*OTHER, "--rebind")
     assert client_id_of(founding) == founding.identity("other").client_id
     assert shell.planned() == {}
+
+
+def test_a_move_to_an_identity_with_the_same_access_locks_nobody_out(empty, shell):
+    shell.bootstrap(*SOPS)
+    shell.bootstrap(*OTHER, "--no-cluster")
+
+    follow(shell, shell.bootstrap(*OTHER, "--rebind", status=1), "managed-by-code")
+
+    assert [r["lockouts"] for r in shell.verify(status=1).json["resources"] if r["fails"]] == [[]]
 
 
 def test_an_imported_account_without_annotations_is_not_patched(cluster, shell):

@@ -86,6 +86,26 @@ def test_a_key_that_the_code_would_replace_stops_every_write(founding, shell):
     assert shell.planned() == {}
 
 
+def test_a_key_that_the_run_is_not_about_counts_too(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.bootstrap(*CLUSTER, "--service-account", "apps/web", "--vault", "other-vault")
+    founding.add_key(founding.vault("other-vault"), "sops-key", ops=["encrypt", "decrypt"], size=3072)
+    founding.requests.clear()
+
+    assert shell.bootstrap(*CHECK, status=1).codes == ["would-destroy"]
+    assert shell.import_(*CLUSTER, "--namespace", "argocd", status=1).codes == ["would-destroy"]
+    assert shell.bootstrap(*CLUSTER, "--service-account", "apps/api", status=1).codes == ["would-destroy"]
+    assert founding.writes == []
+
+
+def test_an_expiry_that_only_the_code_has_is_no_loss(founding, shell):
+    shell.bootstrap(*SOPS)
+    shell.edit("vault-civic-argocd.tf", "  key_type", '  expiration_date = "2099-01-01T00:00:00Z"\n  key_type')
+
+    assert shell.bootstrap(*SOPS).warning_codes == ["stale"]
+    assert shell.planned() == {"azurerm_key_vault_key.civic_argocd_sops_key": "update"}
+
+
 def test_after_a_switch_to_rbac_the_caller_learns_that_plans_will_fail(founding, shell):
     shell.bootstrap(*SOPS)
     founding.vault("civic-argocd").properties["enableRbacAuthorization"] = True

@@ -54,7 +54,7 @@ def flaw_of_version(estate: Estate, url: KeyUrl) -> Finding | None:
         return error(
             "file-key-missing", subject, f"There is no such {what}.", f"no such {what}", "the key version", _RESTORE
         )
-    flaw = why_it_cannot_decrypt(version, subject)
+    flaw = why_it_cannot_decrypt(estate, version, subject)
     return flaw and replace(flaw, code="file-key-unusable")
 
 

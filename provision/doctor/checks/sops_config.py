@@ -123,7 +123,7 @@ def _key(estate: Estate, repo: Repo, place: str, url: KeyUrl) -> Iterator[Findin
         flaw = replace(flaw, code=flaw.code.replace("file-", "rule-"), message=message)
         yield replace(flaw, next_step=update, commands=()) if latest and latest.version != url.version else flaw
     elif latest and not url.version:
-        yield _versionless(estate, repo, place, latest.id, update)
+        yield _versionless(estate, repo, place, latest.id, f"Write the URL with its version, {latest.url}.")
     elif latest and latest.version.lower() != url.version.lower():
         yield advice(
             "rule-old-version",

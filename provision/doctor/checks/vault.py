@@ -9,6 +9,7 @@ from provision.doctor.aims import Aim
 from provision.doctor.chain import Chain
 from provision.doctor.findings import Finding, Severity, advice, error, unknown, unless_in_terraform
 from provision.model import commands
+from provision.model.access import policy_allows
 from provision.model.estate import Estate, NameTaken
 from provision.model.ids import ResourceId
 from provision.model.objects import Absent, Key, SoftDeleted, Unreadable, Vault
@@ -35,7 +36,7 @@ def check_keys(chain: Chain) -> Iterator[Finding]:
             yield from _as_firm_as(aim, _key(chain, aim))
 
 
-def why_it_cannot_decrypt(key: Key, subject: str) -> Finding | None:
+def why_it_cannot_decrypt(estate: Estate, key: Key, subject: str) -> Finding | None:
     """Of one version. Its dates are no obstacle: outside them a key still decrypts."""
     if not key.is_rsa:
         return error(
@@ -50,11 +51,12 @@ def why_it_cannot_decrypt(key: Key, subject: str) -> Finding | None:
             "disabled",
             "enabled",
             next_step,
-            (commands.on_key(key, "--enabled", "true"),),
+            _with_right(estate, key, "Update", commands.on_key(key, "--enabled", "true")),
         )
     if "decrypt" not in key.operations:
         next_step = unless_in_terraform("Allow it", "the key")
-        allow = (commands.on_key(key, "--ops", *dict.fromkeys((*key.operations, "encrypt", "decrypt"))),)
+        operations = dict.fromkeys((*key.operations, "encrypt", "decrypt"))
+        allow = _with_right(estate, key, "Update", commands.on_key(key, "--ops", *operations))
         found = ", ".join(key.operations) or "none"
         return error(
             "key-operations", subject, "It does not allow decrypting.", found, "encrypt, decrypt", next_step, allow
@@ -166,7 +168,7 @@ def _key(chain: Chain, aim: Aim) -> Iterator[Finding]:
             near = near_names(aim.key.name, others)
             message = "It does not exist." + (f" Did you mean --key {near[0]}?" if near else "")
             yield error("key-missing", subject, message, some_of(others) or "no key", aim.key.name, _NO_NEW_KEY)
-        case Key() as key if flaw := why_it_cannot_decrypt(key, subject):
+        case Key() as key if flaw := why_it_cannot_decrypt(estate, key, subject):
             yield flaw
         case Key() as key:
             yield from _cannot_encrypt(estate, key, subject)
@@ -175,7 +177,7 @@ def _key(chain: Chain, aim: Aim) -> Iterator[Finding]:
 def _cannot_encrypt(estate: Estate, key: Key, subject: str) -> Iterator[Finding]:
     still = "Files can be decrypted all the same, but not encrypted."
     if "encrypt" not in key.operations:
-        allow = (commands.on_key(key, "--ops", *key.operations, "encrypt"),)
+        allow = _with_right(estate, key, "Update", commands.on_key(key, "--ops", *key.operations, "encrypt"))
         yield advice(
             "key-cannot-encrypt",
             subject,
@@ -203,11 +205,11 @@ def _cannot_encrypt(estate: Estate, key: Key, subject: str) -> Iterator[Finding]
             message,
             f"{key.expires:%Y-%m-%d}",
             f"more than {_SOON.days} days left",
-            *_rotation(key),
+            *_rotation(estate, key),
         )
 
 
-def _rotation(key: Key) -> tuple[str, tuple[str, ...]]:
+def _rotation(estate: Estate, key: Key) -> tuple[str, tuple[str, ...]]:
     """The next step and the command. azurerm replaces a key whose expiry the code lacks."""
     then = "Afterwards run bootstrap with --sops-config, which says how to move the files."
     if key.sealed or key.rotation.expire_after:
@@ -221,7 +223,16 @@ def _rotation(key: Key) -> tuple[str, tuple[str, ...]]:
         "Add a version. If Terraform has the key, put expiration_date in its ignore_changes, "
         f"or its next apply gives the new version the old expiry. {then}"
     )
-    return next_step, (commands.rotate_key(key),)
+    return next_step, _with_right(estate, key, "Rotate", commands.rotate_key(key))
+
+
+def _with_right(estate: Estate, key: Key, permission: str, change: str) -> tuple[str, ...]:
+    """An operator's access policy does not allow changing a key, so the permission for that is added first."""
+    vault, caller = estate.vault(key.id.parent), estate.caller.principal.object_id
+    held = vault.policies_of(caller) if vault and not vault.rbac else ()
+    if not (vault and held) or policy_allows(held, permission):
+        return (change,)
+    return commands.add_key_permissions(vault.id, caller, held, [permission]), change
 
 
 def _deleted(deleted: SoftDeleted) -> str:

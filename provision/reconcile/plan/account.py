@@ -2,8 +2,10 @@
 
 from provision.model.commands import command
 from provision.model.objects import TENANT_ID_ANNOTATION, Absent, Account, Unreadable
+from provision.model.problems import Problem, some_of
 from provision.reconcile.explain import cluster_access_command
 from provision.reconcile.plan.changes import Action, Change, Draft
+from provision.reconcile.plan.held import held_and_not_asked_for
 from provision.reconcile.steps import AddPolicy, AssignRole, CreateNamespace, WireAccount
 
 _KIND = "service account"
@@ -55,6 +57,8 @@ def _plan_existing(draft: Draft, account: Account, wiring: dict[str, str]) -> No
     before = {what: value for what, value in annotated.items() if value}
     wrong = [what for what, value in before.items() if value.lower() != wiring[what].lower()]
 
+    if "client ID" in wrong and draft.spec.rebind:
+        _warn_of_what_a_move_loses(draft, account)
     if account.client_id and not wrong:
         draft.add(name, Change(Action.ADOPT, _KIND, str(name), before, before))
     elif wrong and not draft.spec.rebind:
@@ -86,3 +90,15 @@ def _plan_existing(draft: Draft, account: Account, wiring: dict[str, str]) -> No
 def _waits_for_administrator(draft: Draft) -> bool:
     deferred = (change.step for change in draft.changes.values() if change.action is Action.DEFER)
     return any(isinstance(step, AddPolicy | AssignRole) and step.grantee == draft.target.identity for step in deferred)
+
+
+def _warn_of_what_a_move_loses(draft: Draft, account: Account) -> None:
+    estate, target = draft.estate, draft.target
+    old, subject = estate.identity_with_client_id(account.client_id), f"service account {account.name}"
+    if old is None:
+        cause = "Its present identity was not found, so what its pods lose by the move is not known."
+        draft.warn(Problem("access-lost", subject, cause, "Check that the new identity has all that they need."))
+    elif lost := list(held_and_not_asked_for(estate, old, [target], estate.identity(target.identity))):
+        cause = f"Once they restart, its pods lose what only identity {old.id.name} has: {some_of(lost, 10, '; ')}."
+        next_step = "If they still need any of it, add --vault and --role for that before you go ahead."
+        draft.warn(Problem("access-lost", subject, cause, next_step))

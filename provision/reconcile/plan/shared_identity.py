@@ -11,6 +11,7 @@ from provision.model.objects import Credential, Identity
 from provision.model.problems import Problem, some_of
 from provision.model.spec import Target
 from provision.reconcile.plan.changes import Action, Draft
+from provision.reconcile.plan.held import held_and_not_asked_for
 from provision.reconcile.steps import AddPolicy, AssignRole, CreateKey
 
 
@@ -30,7 +31,7 @@ def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
         return
     joins = estate.credential_for(identity.id, workload.account) is None
     gains = {
-        "This cluster": list(_held_and_not_asked_for(estate, identity, ours)) if joins else [],
+        "This cluster": list(held_and_not_asked_for(estate, identity, ours)) if joins else [],
         "That cluster": list(_about_to_be_granted(draft, identity)),
     }
     subject = f"identity {identity.id.name}"
@@ -59,22 +60,6 @@ def _warn_of_other_users(draft: Draft, identity: Identity, targets: Sequence[Tar
         cause = f"It also trusts {some_of(others)}, which would gain {some_of(gained)} as well."
         next_step = "To keep them apart, pass --identity with a new name, and --rebind."
         draft.warn(Problem("identity-shared", f"identity {identity.id.name}", cause, next_step))
-
-
-def _held_and_not_asked_for(estate: Estate, identity: Identity, targets: Sequence[Target]) -> Iterator[str]:
-    vaults = {target.vault for target in targets}
-    for vault in estate.vaults_naming(identity.principal_id):
-        if not vault.rbac and vault.id not in vaults:
-            yield f"its access policy on {vault.id.name}"
-    roles = {(grant.role.guid, grant.scope) for target in targets for grant in target.roles}
-    keys = (target.key for target in targets if target.key)
-    decrypting = [
-        a for key in keys for a in access.granting_assignments(estate, identity.principal_id, access.DECRYPT, key)
-    ]
-    for assignment in estate.assignments_of(identity.principal_id):
-        is_asked_for = (assignment.role_guid, assignment.scope) in roles or assignment in decrypting
-        if not (is_asked_for or access.role_is_dormant(estate, assignment)):
-            yield f"{estate.role_name(assignment)} on {assignment.scope.name}"
 
 
 def _about_to_be_granted(draft: Draft, identity: Identity) -> Iterator[str]:

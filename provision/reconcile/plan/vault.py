@@ -123,8 +123,8 @@ def _refuse_to_remake(draft: Draft, key: ResourceId, *, may_be_deleted: bool) ->
     next_step = (
         f"{recover}Restore a backup with `az keyvault key restore --vault-name {vault} --file BACKUP`"
         f"{', once the vault has been made again' if is_vault_gone else ''}. "
-        "Or choose another name with --key, and encrypt the secrets anew; for --sops-config, "
-        "first remove the old key from .sops.yaml, and the files that only it opened."
+        "Or choose another name with --key, and encrypt the secrets anew. Before that, remove the old key from "
+        "Terraform (block, import and state), its URL from .sops.yaml, and the files that only it opened."
     )
     draft.conflict(key, "key", key.name, "key-gone", cause, next_step)
 

@@ -10,7 +10,7 @@ from provision.reconcile.steps import AddPolicy, CreateCredential, WireAccount
 from provision.reconcile.written import Written
 from provision.terraform.bind import Placement
 from provision.terraform.claims import Claims
-from provision.terraform.existing.findings import inline_policy_warning, lists_policies_inline
+from provision.terraform.existing.findings import for_this_instance, inline_policy_warning, lists_policies_inline
 from provision.terraform.existing.sources import Sources
 from provision.terraform.existing.view import PlanView
 from provision.terraform.hcl import Expression, render_inline
@@ -130,7 +130,9 @@ class CodeGuard:
             return
         if lines:
             then = "apply, then run this again:" if in_state else "then run this again:"
-            yield Problem(_CODE, place, cause, f"{first}Set this there, {then}", tuple(lines))
+            yield for_this_instance(
+                Problem(_CODE, place, cause, f"{first}Set this there, {then}", tuple(lines)), address
+            )
         elif in_state and resource.exists:
             yield Problem(_CODE, place, cause, _APPLY)
 
@@ -170,7 +172,9 @@ def credentials_for_another_issuer(
                     "If not: Set this there, apply, then run this again:"
                 )
                 advice = (_APPLY, ()) if pending else (next_step, (f"issuer = {render_inline(step.issuer)}",))
-                yield Problem(_CODE, sources.place(old.address, "issuer"), cause, *advice)
+                yield for_this_instance(
+                    Problem(_CODE, sources.place(old.address, "issuer"), cause, *advice), old.address
+                )
 
 
 def warnings_about_code(plan: Plan, view: PlanView, sources: Sources) -> Iterator[Problem]:

@@ -24,3 +24,8 @@ def split_address(address: str) -> tuple[list[str], str]:
         modules.append(parts[1])
         del parts[:2]
     return modules, ".".join(parts)
+
+
+def may_share_its_block(address: str) -> bool:
+    """In a loop or a module, a value that is pasted into the block can reach other instances too."""
+    return "[" in address or address.startswith("module.")

@@ -190,6 +190,19 @@ def test_an_operators_policy_that_a_team_manages_is_left_to_terraform(founding, 
     assert shell.planned() == {}
 
 
+def test_a_block_with_several_instances_gets_no_line_to_paste(founding, shell):
+    vault, auditor = founding.vault("civic-argocd"), founding.add_principal("auditor").object_id
+    vault.policies[-1]["permissions"]["keys"] = ["Get"]
+    holders = json.dumps([founding.identity("argocd").principal_id, auditor])
+    arguments = {"key_vault_id": f'"{vault.id}"', "object_id": "each.key", "key_permissions": '["Get"]'}
+    write_root(shell, {"main.tf": AZURERM + roots.policy(founding, for_each=f"toset({holders})", **arguments)})
+
+    (problem,) = shell.bootstrap(*SOPS, status=1).json["problems"]
+
+    assert (problem["code"], problem["commands"]) == ("managed-by-code", [])
+    assert '["Get", "Decrypt"]' in problem["next_step"]
+
+
 def test_a_policy_in_an_inline_list_is_left_to_terraform(empty, shell):
     vault, principal = empty.add_vault("civic-argocd", "civic"), empty.add_identity("argocd", "civic").principal_id
     empty.add_policy(vault, principal, keys=["Get"])

@@ -73,9 +73,10 @@ class Life(RuleBasedStateMachine):
 
     @initialize(options=options, identity=identities, applied=st.booleans())
     def first_day(self, options, identity, applied):
+        # An apply shows its plan too, which saves making that twice.
+        self.judge = ("apply", "-auto-approve") if applied else ("plan",)
         self.run(Bootstrap(PROD, "apps/web", VAULTS[0], identity, options))
-        if applied:
-            self.apply()
+        self.judge = ("plan",)
 
     @rule(account=accounts, vault=vaults, identity=identities, options=options)
     def bootstrap(self, account, vault, identity, options):
@@ -250,7 +251,7 @@ class Life(RuleBasedStateMachine):
         return self._readers
 
     def plan(self):
-        self._plan = self._plan or run_terraform(self.shell, "plan")
+        self._plan = self._plan or run_terraform(self.shell, *self.judge)
         return self._plan
 
     def key_of(self, name):

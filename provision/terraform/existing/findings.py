@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from provision.model.names import region
 from provision.model.objects import CLIENT_ID_ANNOTATION
 from provision.model.problems import Problem
+from provision.terraform.addresses import may_share_its_block
 from provision.terraform.differences import Difference, differences
 from provision.terraform.existing.sources import Sources
 from provision.terraform.existing.view import Instance, PlanView
@@ -46,7 +48,7 @@ def code_differences(resource: Resource, instance: Instance, view: PlanView, sou
                 where, line = advice_to_ignore(sources.block(instance.address), [path])
                 next_step, lines = f"{resource.body.ignored[path]} For a clean plan, {where}", [line]
                 place = sources.place(instance.address)
-        yield Problem("differs", place, cause, next_step, tuple(lines))
+        yield for_this_instance(Problem("differs", place, cause, next_step, tuple(lines)), instance.address)
 
 
 def foreseen_replacement(resource: Resource, instance: Instance, sources: Sources) -> Iterator[Problem]:
@@ -64,7 +66,8 @@ def foreseen_replacement(resource: Resource, instance: Instance, sources: Source
             if path in resource.body.ignored:
                 next_step, line = advice_to_ignore(block, [path])
                 place, lines = sources.place(instance.address), [line]
-            yield Problem("differs", place, cause, f"For a clean plan, {next_step}", tuple(lines))
+            problem = Problem("differs", place, cause, f"For a clean plan, {next_step}", tuple(lines))
+            yield for_this_instance(problem, instance.address)
 
 
 def missing_links(resource: Resource, instance: Instance, sources: Sources) -> list[Problem]:
@@ -137,3 +140,14 @@ def purge_warnings(root: RootModule) -> Iterator[Problem]:
             cause = "This provider purges a key that it destroys, after which nothing encrypted with it can be read."
             line = f"key_vault {{ {setting} = false }}"
             yield Problem("purges-keys", provider.place, cause, "In its features block, set:", (line,))
+
+
+def for_this_instance(problem: Problem, address: str) -> Problem:
+    """Prints no line to paste where that would change other objects as well."""
+    if not (problem.commands and may_share_its_block(address)):
+        return problem
+    next_step = (
+        f"{problem.next_step} {' '.join(map(str.strip, problem.commands))}\n"
+        f"Do that for {address} alone, where its value comes from: the block may serve other instances too."
+    )
+    return replace(problem, next_step=next_step, commands=())

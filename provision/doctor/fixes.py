@@ -23,11 +23,20 @@ def bootstrap(chain: Chain, *flags: str, aim: Aim | None = None) -> tuple[str, .
     words += ["--kube-context", estate.kube_context] if estate.kube_context else []
     words += [] if estate.accounts else ["--no-cluster"]
     words += ["--service-account", chain.name]
-    words += ["--identity", shortest(chain.identity.id)] if chain.identity else []
+    # Naming it would tell bootstrap that sharing it is meant.
+    words += ["--identity", shortest(chain.identity.id)] if chain.identity and not is_another_clusters(chain) else []
     if aim:
         words += ["--vault", shortest(aim.vault)]
         words += ["--key", aim.key.name] if aim.key and aim.key.name != DEFAULT_KEY else []
     return (command("provision", "bootstrap", *words, *flags),)
+
+
+def is_another_clusters(chain: Chain) -> bool:
+    """Whether the identity trusts other clusters and no account of this one, as when an annotation was copied."""
+    estate, identity = chain.estate, chain.identity
+    if identity is None or not estate.credentials_of_other_clusters(identity.id):
+        return False
+    return not any(c.nearly_trusts(estate.cluster.issuer) for c in estate.credentials_of(identity.id))
 
 
 def would_create_key(chain: Chain, aim: Aim) -> bool:

@@ -139,6 +139,10 @@ class Estate:
     def credential_for(self, identity_id: ResourceId, account: AccountName) -> Credential | None:
         return next((c for c in self.credentials_of(identity_id) if c.trusts(self.cluster.issuer, account)), None)
 
+    def credentials_of_other_clusters(self, identity_id: ResourceId) -> list[Credential]:
+        for_accounts = (c for c in self.credentials_of(identity_id) if c.subject.startswith("system:serviceaccount:"))
+        return [credential for credential in for_accounts if not credential.nearly_trusts(self.cluster.issuer)]
+
     def identity_with_client_id(self, client_id: str | None) -> Identity | None:
         return self._by_client_id.get((client_id or "").lower())
 

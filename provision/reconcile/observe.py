@@ -61,9 +61,9 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
 
 
 def _observe_what_joining_would_give(survey: Survey, target: Target, identity: Identity) -> None:
-    """All the grants of an identity that nobody named, and that so far only other clusters use."""
+    """All the grants of an identity that nobody named, and that does not trust the account yet."""
     issuer, credentials = survey.site.cluster.issuer, listed(survey.credentials(identity.id))
-    if credentials and not any(credential.trusts(issuer, target.workload.account) for credential in credentials):
+    if not any(credential.trusts(issuer, target.workload.account) for credential in credentials):
         _observe_all_grants(survey, target, identity)
 
 

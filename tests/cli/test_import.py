@@ -107,7 +107,7 @@ def test_lists_are_asked_for_once_and_shared_objects_appear_once(cluster, shell)
     assert [asked[name] for name in ("userAssignedIdentities", "vaults", "roleAssignments", "serviceaccounts")] == [
         1
     ] * 4
-    assert (asked["federatedIdentityCredentials"], asked.total() <= 34 + 18) == (34, True)
+    assert (asked["federatedIdentityCredentials"], asked.total() <= 34 + 19) == (34, True)
     starts = sorted(request.started for request in cluster.requests if request.path.endswith("IdentityCredentials"))
     assert min(later - earlier for earlier, later in zip(starts, starts[3:], strict=False)) < cluster.latency
 

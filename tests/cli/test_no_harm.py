@@ -127,6 +127,27 @@ def test_other_users_of_an_identity_that_nobody_named_are_told_of(cluster, shell
     assert result.warning_codes == ["identity-shared"]
 
 
+def test_a_namesake_with_grants_of_its_own_is_not_adopted(empty, shell):
+    scope = empty.add_group("civic").id
+    empty.add_role_assignment(empty.add_identity("apps-web", "civic").principal_id, "Owner", scope)
+
+    assert (shell.bootstrap(*CLUSTER, *WEB, status=1).codes, empty.writes) == (["identity-in-use"], [])
+    assert shell.bootstrap(*CLUSTER, *WEB, "--role", f"Owner@{scope}").actions["identity"] == "adopt"
+
+
+def test_doctor_prints_no_command_that_joins_another_clusters_identity(empty, shell):
+    prod = empty.add_identity("prod", "civic")
+    empty.add_credential(prod, "api", "https://prod.example/", "system:serviceaccount:apps:api")
+    empty.add_key(empty.add_vault("prod-vault", "civic"), "sops-key", ops=["encrypt", "decrypt"])
+    empty.kube.add_account("apps", "web", {CLIENT_ID: prod.client_id})
+
+    result = shell.run("provision", "doctor", *CLUSTER, "apps/web", "--vault", "prod-vault", "--json", status=1)
+
+    fixes = {finding["code"]: finding["fix"] for finding in result.json["findings"]}
+    assert fixes["credential-missing"].startswith("#")
+    assert not any("--identity prod" in fix for fix in fixes.values() if not fix.startswith("#"))
+
+
 def test_an_annotation_that_was_copied_from_prod_does_not_open_prod(empty, shell):
     shell.bootstrap(*CLUSTER, *WEB, "--identity", "prod", "--vault", "prod-vault")
     dev = empty.add_cluster("dev", "civic", entra=True)

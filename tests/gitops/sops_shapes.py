@@ -245,7 +245,10 @@ def codes(edit):
 
 def put_encrypted(path, *keys, age=0, body=SECRET):
     """With just the metadata that is read; test_sops_real.py has files from sops itself."""
-    entries = ", ".join(f"{{vault_url: '{k.vault_url}', name: {k.name}, version: {k.version}, enc: x}}" for k in keys)
+    enc = "x" * 342
+    entries = ", ".join(
+        f"{{vault_url: '{k.vault_url}', name: {k.name}, version: {k.version}, enc: {enc}}}" for k in keys
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     metadata = f"  azure_kv: [{entries}]\n  age: [{f'{{recipient: {AGE}, enc: x}},' * age}]\n  mac: {CIPHERTEXT}\n"
     metadata += "  lastmodified: 2026-01-01T00:00:00Z\n  version: 3.13.1\n  encrypted_regex: ^stringData$\n"

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from provision.gitops.sops import FaultKind, plain_secrets, read_config, read_encrypted, rekeying
-from tests.gitops.sops_shapes import AGE, SECRET
+from provision.gitops.sops import FaultKind, KeyUrl, plain_secrets, read_config, read_encrypted, rekeying
+from tests.gitops.sops_shapes import AGE, SECRET, put_encrypted
 
 # A key for tests only: its 32 bytes are all 0x42.
 PRIVATE = "AGE-SECRET-KEY-1GFPYYSJZGFPYYSJZGFPYYSJZGFPYYSJZGFPYYSJZGFPYYSJZGFPQ4EGAEX"
@@ -197,3 +197,12 @@ def test_what_updatekeys_would_do_is_known_beforehand(tmp_path, before, after, l
     assert (change.lost, change.gained, change.regrouped) == (lost, gained, regrouped)
     assert sops(tmp_path, "updatekeys", "--yes", "a.yaml").returncode == 0
     assert (sops(tmp_path, "decrypt", "a.yaml").returncode != 0) == change.takes_access
+
+
+def test_a_key_vault_enc_that_is_cut_short_is_found(tmp_path):
+    path = put_encrypted(tmp_path / "a.yaml", KeyUrl("https://civic.vault.azure.net", "sops-key", "0" * 32))
+    assert kinds(path) == set()
+
+    path.write_text(path.read_text().replace("x" * 100, "", 1))
+
+    assert kinds(path) == {FaultKind.DAMAGED}

@@ -93,6 +93,8 @@ def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
     )
     if len(existing) >= MAX_CREDENTIALS:
         next_step = f"The identity has all its {MAX_CREDENTIALS} credentials: delete one that nothing uses. Then:"
+    if fixes.is_another_clusters(chain):
+        next_step, add = _ANOTHER_CLUSTER, ()
 
     near = _nearest(existing, issuer, wanted)
     if near is None and any(

@@ -22,6 +22,8 @@ _ENCRYPTED_LINE = re.compile(rf"""[:=-][ \t]*["']?{CIPHERTEXT.pattern}["']?,?[ \
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 # These quote encrypted files without being one.
 _PROSE = (".md", ".mdx", ".rst", ".adoc", ".html", ".go", ".py", ".rs", ".js", ".ts", ".sh", ".diff", ".patch")
+# In base64, for the smallest RSA key that Key Vault has.
+_SHORTEST_ENC = 342
 _REQUIRED = {
     "mac": CIPHERTEXT,
     "lastmodified": re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)"),
@@ -150,6 +152,8 @@ def _faults(document: Parsed, lines: list[str]) -> Iterator[Fault]:
     entries = (entry for group in groups for kind in ("azure_kv", *OTHER_KINDS) for entry in _items(group.get(kind)))
     if not all(str(entry.get("enc") or "").strip() for entry in entries):
         yield Fault(FaultKind.DAMAGED, "A recipient in the sops metadata has an empty enc, so it cannot decrypt.")
+    elif any(len(str(entry["enc"])) < _SHORTEST_ENC for group in groups for entry in _items(group.get("azure_kv"))):
+        yield Fault(FaultKind.DAMAGED, "The enc of a Key Vault key is cut short, so that key cannot decrypt.")
 
 
 def _document(document: Parsed) -> EncryptedDocument:

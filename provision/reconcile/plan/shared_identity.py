@@ -1,23 +1,17 @@
-"""An identity that nobody named and that another cluster uses. Whatever it is granted, both clusters get."""
+"""An identity that nobody named and that has other users, such as another cluster. They all get whatever it holds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from provision.model import access
-from provision.model.estate import Estate
 from provision.model.ids import ResourceId
 from provision.model.names import default_identity_name
-from provision.model.objects import Credential, Identity
+from provision.model.objects import Identity
 from provision.model.problems import Problem, some_of
 from provision.model.spec import Target
 from provision.reconcile.plan.changes import Action, Draft
 from provision.reconcile.plan.held import held_and_not_asked_for
 from provision.reconcile.steps import AddPolicy, AssignRole, CreateKey
-
-
-def _credentials_of_other_clusters(estate: Estate, identity: ResourceId) -> list[Credential]:
-    trusting_accounts = (c for c in estate.credentials_of(identity) if c.subject.startswith("system:serviceaccount:"))
-    return [credential for credential in trusting_accounts if not credential.nearly_trusts(estate.cluster.issuer)]
 
 
 def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
@@ -26,7 +20,8 @@ def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
     if workload.identity or not identity:
         return
     ours = [target for target in targets if target.identity == identity.id]
-    if not (others := _credentials_of_other_clusters(estate, identity.id)):
+    if not (others := estate.credentials_of_other_clusters(identity.id)):
+        _refuse_a_namesake(draft, identity, ours)
         _warn_of_other_users(draft, identity, ours)
         return
     joins = estate.credential_for(identity.id, workload.account) is None
@@ -43,13 +38,33 @@ def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
     apart = f"--identity {own_name}{' --rebind' if account and account.client_id else ''}"
     if any(gains.values()) and (joins or has_default_name):
         next_step = f"Pass {apart} to keep the clusters apart, or --identity {identity.id.name} to share all access."
-        draft.conflict(identity.id, "identity", identity.id.name, "identity-shared", cause, next_step)
-        draft.changes[identity.id] = replace(draft.changes[identity.id], action=Action.CONFLICT)
+        _refuse(draft, identity, "identity-shared", cause, next_step)
     elif joins or any(gains.values()):
         cause += " Both clusters have all its access, as when one replaces the other."
         if joins and estate.closed_scopes:
             cause += " It may have grants that you cannot see."
         draft.warn(Problem("identity-shared", subject, cause, f"To keep the clusters apart, pass {apart} instead."))
+
+
+def _refuse_a_namesake(draft: Draft, identity: Identity, targets: Sequence[Target]) -> None:
+    """An identity that only its default name links to the account may be anything's, such as a virtual machine's."""
+    estate, name = draft.estate, draft.target.workload.account
+    account = estate.account(name)
+    is_annotated = account is not None and (account.client_id or "").lower() == identity.client_id.lower()
+    is_linked = is_annotated or any(c.subject == name.subject for c in estate.credentials_of(identity.id))
+    if (
+        draft.will_exist(identity.id)
+        and not is_linked
+        and (held := [*held_and_not_asked_for(estate, identity, targets)])
+    ):
+        cause = f"It has the default name for this account, which would gain {some_of(held)}."
+        next_step = f"Pass --identity {identity.id.name} to take it with its access, or --identity with a new name."
+        _refuse(draft, identity, "identity-in-use", cause, next_step)
+
+
+def _refuse(draft: Draft, identity: Identity, code: str, cause: str, next_step: str) -> None:
+    draft.conflict(identity.id, "identity", identity.id.name, code, cause, next_step)
+    draft.changes[identity.id] = replace(draft.changes[identity.id], action=Action.CONFLICT)
 
 
 def _warn_of_other_users(draft: Draft, identity: Identity, targets: Sequence[Target]) -> None:

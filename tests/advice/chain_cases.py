@@ -1,13 +1,17 @@
 """The doctor's advice on the chain from a pod to its key."""
 
-from tests.advice.case import Cases, after, as_printed, passing
+import re
+
+from tests.advice.case import Cases, after, as_printed, left_to_the_judges, passing
 from tests.advice.following import advice_in, paste
+from tests.advice.hcl_editor import put_values
 from tests.advice.scene import DOCTOR
+from tests.advice.without_case import PROSE
 from tests.doctor.faults import FAULTS
 from tests.doctor.test_healthy import SOUND
 from tests.doctor.world import CRYPTO_USER
 from tests.pods import deploy, path_of
-from tests.shell import CLIENT_ID, CLUSTER, TENANT_ID
+from tests.shell import CLUSTER, TENANT_ID
 
 cases = Cases("finding")
 
@@ -17,18 +21,25 @@ def _name_another_key(scene, advice):
     passing("--key", "rsa")(scene, advice)
 
 
+def _prove_and_correct(scene, advice):
+    """The command is printed once Entra has refused the sign-in."""
+    passing("--prove")(scene, advice)
+    as_printed(scene, next(piece for piece in advice_in(scene.report()) if piece.kind == "finding" and piece.lines))
+
+
 _ONLY_THE_WORKLOAD = {"some_stay_out": True, "gains": ("apps/web", "the pod")}
 _FAULT_OPTIONS = {
     "vault moved to roles": _ONLY_THE_WORKLOAD,
-    # Nothing brings these files back.
-    "no vault": {"some_stay_out": True},
-    "no key": {"some_stay_out": True},
+    # The role stays, and so does the warning that it has no effect.
+    "role on a policy vault": {"cured": left_to_the_judges},
+    "identity made again": {"follow": _prove_and_correct},
+    "rebuilt": {"follow": lambda scene, _: scene.bootstrap()},
     "key disabled": {"rbac": True},
     "key only wraps": {"rbac": True},
     "elliptic key": {"follow": _name_another_key},
 }
 for _fault in FAULTS:
-    if _fault.code != "vault-tenant":
+    if _fault.code not in (*PROSE["finding"], "key-missing"):
         cases.add(
             _fault.name,
             _fault.code,
@@ -92,20 +103,22 @@ def a_role_on_the_vault_that_one_key_needs(scene):
     return DOCTOR
 
 
-@cases.of("client-id-unseen")
-def a_client_id_that_the_application_does_not_set(scene):
-    scene.annotate({CLIENT_ID: None})
-    scene.roll_out()
-    scene.revoke()
-    scene.azure.add_policy(
-        scene.vault, scene.azure.add_entra_group("g", [scene.identity.principal_id]).object_id, ["Decrypt"]
-    )
-    return ("doctor", *CLUSTER, "apps/web")
+@cases.of(
+    "key-missing", follow=lambda scene, advice: scene.add_flags(*re.search(r"--key [\w-]+", advice.cause)[0].split())
+)
+def a_mistyped_key(scene):
+    return (*DOCTOR, "--key", "sops-kye")
 
 
-@cases.of("client-id-unseen")
-def a_client_id_from_a_secret_that_is_not_meant(scene):
-    scene.redeploy(env=[{"name": "AZURE_CLIENT_ID", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}])
+def _set_it_in_terraform(scene, advice):
+    put_values(scene.folder / "terraform", "azurerm_key_vault.secrets", re.findall(r"\w+ = true", advice.next_step))
+    scene.apply()
+
+
+@cases.of("no-purge-protection", follow=_set_it_in_terraform, full=True)
+def a_purgeable_vault_that_terraform_has(scene):
+    del scene.vault.properties["enablePurgeProtection"]
+    scene.bootstrap()
     return DOCTOR
 
 
@@ -224,11 +237,6 @@ def a_vault_in_another_subscription(scene):
     scene.azure.add_key(scene.far, "sops-key")
     scene.grant_to(scene.identity, scene.far)
     return (*DOCTOR, "--vault", "far")
-
-
-def _prove_and_correct(scene, advice):
-    passing("--prove")(scene, advice)
-    as_printed(scene, *(piece for piece in advice_in(scene.report()) if piece.code == "credential-audience"))
 
 
 @cases.of("audience-unseen", follow=_prove_and_correct, cloud="usgovernment", some_stay_out=True, gains=("apps/web",))

@@ -17,6 +17,7 @@ from provision.doctor.findings import Finding
 from provision.model.problems import Problem
 
 _KINDS = {Problem: "problem", Finding: "finding", NextStep: "step"}
+_LINES = ("commands", "once_refused")
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
 
 
@@ -78,12 +79,12 @@ class _Source:
 
     def _places_of(self, kind, fields, code, path):
         if isinstance(code, ast.Attribute) and code.attr == "code":
-            return  # Passed on from another object, whose own construction is traced.
+            return  # Passed on from another object, under whose kind it is counted.
         if isinstance(code, ast.Call) and _name(code.func) == "replace" and _name(code.func.value) == "code":
             yield from (Place(kind, new, self._where(code), True, frozenset()) for new in self._renamed(code))
             return
         assert isinstance(code, ast.Constant), f"{self._where(code)}: cannot tell which code {ast.unparse(code)} is"
-        lines = [value for value, _ in self._trace(fields["commands"], path)] if "commands" in fields else []
+        lines = [value for name in _LINES if name in fields for value, _ in self._trace(fields[name], path)]
         prints = not all(map(_is_empty, lines))
         words = " ".join(self._words(fields.get("next_step") or fields.get("text"), path))
         flags = frozenset(re.findall(r"(?<![\w-])--[a-z][a-z-]+", re.sub("`[^`]*`", "", words)))

@@ -50,6 +50,7 @@ PROSE = {
         "vault-tenant": "Moving a vault to another tenant is a project of its own.",
     },
     "finding": {
+        "client-id-unseen": "Only the reader knows which client ID the application is meant to use.",
         "decryption-secret": "The reader looks into a Secret, which doctor does not read.",
         "file-conflict": "The reader resolves a merge.",
         "file-damaged": "The reader restores the file from their history.",
@@ -62,6 +63,7 @@ PROSE = {
         "identity-binding": "The reader checks a binding, which doctor does not read.",
         "kustomizations-unreadable": "The reader asks for a right in their own way.",
         "no-pods": "The reader writes their own Deployment.",
+        "other-credential": "The reader finds out what the other credential is granted.",
         "pods-unreadable": "The reader asks for a right in their own way.",
         "sops-bad-url": "Only the reader knows which key they meant.",
         "sops-config-invalid": "The reader corrects their own file.",
@@ -71,6 +73,7 @@ PROSE = {
         "sops-version": "The reader installs another sops.",
         "sops-wrong-field": "The reader renames a field by hand.",
         "vault-firewall": "The reader finds out the cluster's network.",
+        "vault-missing": "The reader corrects the name, or restores a backup, which the sandbox cannot.",
         "vault-tenant": "Moving a vault to another tenant is a project of its own.",
     },
     "step": {

@@ -97,6 +97,29 @@ cases.add(
     follow=passing("--rebind"),
 )
 
+
+def _add_the_vault_and_go_ahead(scene, advice):
+    passing("--vault", "secrets")(scene, advice)
+    scene.command = tuple(word for word in scene.command if word != "--dry-run")
+    scene.succeed()
+    scene.roll_out()
+
+
+@cases.of("access-lost", follow=_add_the_vault_and_go_ahead)
+def a_move_to_an_identity_without_the_grant(scene):
+    return (
+        "bootstrap",
+        "--yes",
+        *CLUSTER,
+        "--service-account",
+        "apps/web",
+        "--identity",
+        "second",
+        "--rebind",
+        "--dry-run",
+    )
+
+
 # Identities
 
 

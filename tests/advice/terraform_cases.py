@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 from tests.advice.case import Cases, as_printed, left_to_the_judges, passing
 from tests.advice.hcl_editor import put_values, remove_blocks
@@ -78,9 +79,17 @@ def an_import_of_a_role_that_was_assigned_anew(scene):
     return RERUN
 
 
-@cases.of("stale", rbac=True, cured=left_to_the_judges)
-def a_role_in_the_state_that_bootstrap_makes_again(scene):
+def _run_where_the_state_is(scene, advice):
+    (scene.folder / "away.tfstate").rename(scene.folder / "terraform/terraform.tfstate")
+    scene.shell.terraform("init")
+    as_printed(scene, advice)
+
+
+@cases.of("stale", follow=_run_where_the_state_is, cured=left_to_the_judges, rbac=True)
+def a_role_that_bootstrap_makes_again_away_from_the_state(scene):
     _applied_without_imports(scene)
+    (scene.folder / "terraform/terraform.tfstate").rename(scene.folder / "away.tfstate")
+    shutil.rmtree(scene.folder / "terraform/.terraform")
     scene.revoke()
     return RERUN
 

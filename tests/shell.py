@@ -17,6 +17,8 @@ SUBJECT = "system:serviceaccount:argocd:aks-argocd"
 CLIENT_ID = "azure.workload.identity/client-id"
 TENANT_ID = "azure.workload.identity/tenant-id"
 OPERATOR_PERMISSIONS = ["Get", "List", "GetRotationPolicy", "Encrypt", "Decrypt"]
+# Terraform and its providers spend a third of a short plan on collecting garbage and on making keys for each other.
+_THRIFTY = {"GOGC": "600", "GOMEMLIMIT": "6GiB", "TF_DISABLE_PLUGIN_TLS": "1"}
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,13 @@ class Shell:
         assert program, f"{command[0]} is not on the PATH; scripts/test installs it"
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         arguments = [program, *map(str, command[1:])]
-        return subprocess.Popen(arguments, cwd=self.folder, env=self.environment, text=True, **streams | options)
+        return subprocess.Popen(
+            arguments, cwd=self.folder, env=_THRIFTY | self.environment, text=True, **streams | options
+        )
 
     def run(self, *command, status=0):
         if command[0] == "provision" and command[1] in ("bootstrap", "import", "verify", "doctor"):
-            result = Result(*warm.run(list(map(str, command[1:])), self.folder, self.environment))
+            result = Result(*warm.run(list(map(str, command[1:])), self.folder, _THRIFTY | self.environment))
         else:
             process = self.start(*command)
             try:

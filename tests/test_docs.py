@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from scripts.write_docs import pages
+from tests.advice.source_codes import places
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "terraform/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -30,7 +31,6 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_every_problem_code_is_listed():
-    source = "".join(path.read_text() for path in (ROOT / "provision").rglob("*.py"))
     listed = "".join((ROOT / "docs" / page).read_text() for page in ("reference.md", "sops-config.md"))
 
-    assert {code for code in re.findall(r'Problem\(\s*"([a-z-]+)"', source) if f"`{code}`" not in listed} == set()
+    assert {place.code for place in places() if place.kind == "problem" and f"`{place.code}`" not in listed} == set()

@@ -56,11 +56,15 @@ def guard(reading: Reading, survey: Survey, destination: Destination, named_cred
     is_empty = root.is_new and not may_have_state(destination.terraform, root) and not destination.planner.is_saved
     if is_empty or plan.problems or not plan.writes:
         return reading
-    handover = prepare_projected(reading, destination, list(operators_policies(reading.estate, plan.writes)))
-    handover = with_rest_of_root(handover, survey, destination, identities=False)
+    operators = list(operators_policies(reading.estate, plan.writes))
+    handover = prepare_projected(reading, destination, operators)
+    refusals = with_rest_of_root(handover, survey, destination, identities=False).refusals
+    if destination.exclude or destination.reference:
+        # They keep objects out of new files. What the root has already stays its own.
+        handover = prepare_projected(reading, replace(destination, exclude=(), reference=()), operators)
     ownership, sources = handover.ownership, Sources(destination.terraform, root)
     code = CodeGuard(plan, handover.resources, handover.placements, ownership.claims, sources)
-    problems: list[Problem] = [*ownership.unasked, *handover.refusals, *code.conflicts(), *code.inline_policies(root)]
+    problems: list[Problem] = [*ownership.unasked, *refusals, *code.conflicts(), *code.inline_policies(root)]
     warnings = list(plan.warnings)
     if root.is_foreign or destination.planner.is_saved:
         view = destination.planner.plan({})

@@ -25,6 +25,7 @@ from provision.gitops.sops import ConfigEdit
 from provision.handover.lock import locked
 from provision.handover.prepare import Handover, prepare
 from provision.model.estate import Estate
+from provision.model.ids import AccountName
 from provision.model.problems import BadInput, Failure, Problem, some_of
 from provision.model.spec import Spec, Target
 from provision.reconcile.bootstrap import Bootstrap, Outcome, Reading
@@ -32,7 +33,7 @@ from provision.reconcile.consumers import find_consumers
 from provision.reconcile.plan import Action, Change, Plan
 from provision.reconcile.select import select_targets, waiting_to_move, wiring_of
 from provision.reconcile.site import Site
-from provision.reconcile.steps import WireAccount
+from provision.reconcile.steps import Grantee, WireAccount
 from provision.reconcile.survey import Survey
 from provision.reconcile.written import Written
 
@@ -48,6 +49,7 @@ class BootstrapRun:
         self._prove = prove
         self._destination = shared.destination(report.activity)
         self._sops_edit: ConfigEdit | None = None
+        self._deferred_for: set[Grantee] = set()
         self._named_credentials = {workload.credential for workload in spec.workloads if workload.credential}
         self._lock = partial(locked, self._destination.terraform, shared.timeout, report.activity)
         report.document |= {"dry_run": shared.dry_run, "changes": [], "applied": [], "files": []}
@@ -109,7 +111,7 @@ class BootstrapRun:
         elif done:
             self._destination.planner.forget_failures()
         handover = self._hand_over(estate, finished, done)
-        waiting = waiting_to_move(estate, finished)
+        waiting = self._waiting(estate, finished)
         finished = tuple(target for target in finished if target.workload.account not in waiting)
         edit = None
         if self._spec.sops_config and any(target.key for target in outcome.finished):
@@ -181,6 +183,7 @@ class BootstrapRun:
             return guard(reading, self._rest_of_root, self._destination, self._named_credentials)
 
     def _show(self, plan: Plan) -> None:
+        self._deferred_for = plan.deferred_for
         with self._report.activity.paused():
             show_plan(self._report, plan)
             self._report.warn(plan.warnings)
@@ -210,8 +213,14 @@ class BootstrapRun:
             raise Failure(Problem("not-approved", "plan", "It was not approved."))
         return True
 
+    def _waiting(self, estate: Estate, targets: Sequence[Target]) -> set[AccountName]:
+        """The accounts whose move waits for an administrator. One that was not read may be about to move."""
+        unread = (t for t in targets if self._spec.rebind and t.workload.account not in estate.accounts)
+        deferred = {t.workload.account for t in unread if t.identity in self._deferred_for}
+        return waiting_to_move(estate, targets) | deferred
+
     def _prepare(self, estate: Estate, targets: Sequence[Target], done: Sequence[Change] = ()) -> Handover:
-        waiting = waiting_to_move(estate, targets)
+        waiting = self._waiting(estate, targets)
         handover = prepare(
             estate,
             select_targets(estate, targets, waiting),

@@ -14,11 +14,11 @@ from provision.terraform.describe import describe
 
 def with_rest_of_root(handover: Handover, survey: Survey, destination: Destination, *, identities: bool) -> Handover:
     """Reads each directly. Reports one that is gone, and adds a refusal for a key that an apply would replace."""
-    own = {resource.id for resource in handover.resources}
+    own = {resource.id for resource in handover.resources if not resource.referenced}
     rest = {
         parent: address
         for parent, address in handover.declared.items()
-        if parent not in own and (identities or not parent.is_a(IDENTITY))
+        if parent not in own and not address.startswith("data.") and (identities or not parent.is_a(IDENTITY))
     }
     problems, warnings = list(handover.problems), list(handover.warnings)
     for parent, seen in vanished(survey, rest).items():
@@ -29,7 +29,7 @@ def with_rest_of_root(handover: Handover, survey: Survey, destination: Destinati
     live.keys = {key.id: key for key in map(estate.key, rest) if key}
     live.vaults = {vault.id: vault for vault in map(estate.vault, {parent.top for parent in rest}) if vault}
     resources = describe(estate, live, ())
-    losses = find_owners(resources, destination, cluster_access(estate, destination)).claims.losses if live.keys else {}
+    losses = find_owners(resources, destination, cluster_access(estate, destination)).claims.losses if resources else {}
     return replace(handover, problems=problems, warnings=warnings, refusals=[*handover.refusals, *losses.values()])
 
 

@@ -25,8 +25,9 @@ from provision.terraform.losses import orphans
 from provision.terraform.match_claims import reimport
 from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
-from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, Resource
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, VAULT, Resource
 from provision.terraform.root import RootModule
+from provision.terraform.stale import PERMISSION_MODEL
 
 
 @dataclass(frozen=True)
@@ -158,10 +159,18 @@ def _import_what_was_just_made(claims: Claims, root: RootModule, created: Iterab
 
 
 def _fail_on_what_would_be_undone(claims: Claims, written: Iterable[Resource]) -> None:
-    """A run has not succeeded if the next apply takes its grant or its annotations away again."""
+    """A run has not succeeded if the next apply takes its grant or its annotations away again, or voids the grant."""
+    granted_on: set[ResourceId] = set()
     for resource in written:
         if resource.type in (POLICY, ACCOUNT):
             claims.problems += claims.drift.pop(resource, ())
+        if resource.type in (POLICY, ASSIGNMENT):
+            granted_on.update(resource.depends_on)
+    for vault, claim in claims.declared.items():
+        if vault.type == VAULT and vault.id in granted_on:
+            declared = [claims.setting(claim.address, name) for name in (PERMISSION_MODEL, "enable_rbac_authorization")]
+            if (True in declared) != vault.argument(PERMISSION_MODEL):
+                claims.problems += claims.drift.pop(vault, ())
 
 
 def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:

@@ -56,14 +56,18 @@ def _observe_target(survey: Survey, spec: Spec, target: Target) -> None:
         if assignment.principal_id in principals
     }
     each(lambda guid: survey.role(roles[guid], guid), roles)
-    if isinstance(identity, Identity) and target.workload.identity is None:
+    if isinstance(identity, Identity):
         _observe_what_joining_would_give(survey, target, identity)
 
 
 def _observe_what_joining_would_give(survey: Survey, target: Target, identity: Identity) -> None:
-    """All the grants of an identity that nobody named, and that does not trust the account yet."""
+    """All the grants of an identity that does not trust the account yet, if it was not named or has other users."""
     issuer, credentials = survey.site.cluster.issuer, listed(survey.credentials(identity.id))
-    if not any(credential.trusts(issuer, target.workload.account) for credential in credentials):
+    trusts_elsewhere = any(not credential.nearly_trusts(issuer) for credential in credentials)
+    if trusts_elsewhere:
+        visible_identities(survey)  # to offer a name that is free
+    joins = not any(credential.trusts(issuer, target.workload.account) for credential in credentials)
+    if joins and (trusts_elsewhere or target.workload.identity is None):
         _observe_all_grants(survey, target, identity)
 
 

@@ -20,6 +20,7 @@ _COMPUTED = ("network_acls", "role_definition_", "condition_version", "curve", "
 _LIVE_BLOCKS = ("network_acls", "rotation_policy", "release_policy", "metadata", "image_pull_secret", "secret")
 # What the provider reads where the live object has nothing.
 _READ_AS = {"network_acls.default_action": "Allow", "network_acls.bypass": "AzureServices"}
+PERMISSION_MODEL = "rbac_authorization_enabled"
 _KEEP_OR_REVERT = "An apply goes back to what the code says. To keep what is live instead,"
 
 
@@ -49,10 +50,10 @@ def stale_arguments(resource: Resource, address: str, matches: Matches, dialect:
     if lines:
         yield Problem(code, block.place, cause, f"{next_step} set:", tuple(lines))
     if unwritable:
-        reasons = " ".join(dict.fromkeys(resource.body.ignored[path] for path in unwritable))
+        reasons = " ".join(dict.fromkeys(resource.body.ignored[path].splitlines()[0] for path in unwritable))
         cause = f"{address} differs from the live {resource.kind} in {', '.join(unwritable)}. {reasons}"
         where, line = advice_to_ignore(block, unwritable)
-        yield Problem("stale", block.place, cause, f"{_KEEP_OR_REVERT} {where}", (line,))
+        yield Problem(code, block.place, cause, f"{next_step} {where}", (line,))
     if resource.type == VAULT and block.file in matches.root.own_files and has_inline_policies(block):
         yield inline_policies_in_own_vault("stale", address, block)
 
@@ -126,20 +127,33 @@ def _differences(resource: Resource, block: Block, live_block: Block, matches: M
     live |= {path: _READ_AS.get(path) for path in only_in_code}
     # Whatever the code says of a list with `all` in it, that is not what is live.
     unwritable = [path for path in resource.body.ignored if path.endswith("_permissions")]
+    if resource.type == KEY and block.file in matches.root.own_files:
+        # A rotation policy that came later: the code cannot mirror all of it, and its next version will have an expiry.
+        unwritable += [path for path in resource.body.ignored if path in ("rotation_policy", "expiration_date")]
     for path, value in (dict.fromkeys(unwritable) | live).items():
         found = declared.get(path)
         if isinstance(found, Unknown) or (resource.type, path) in _NEVER_COMPARED or is_ignored(block, path):
             continue
-        if found is None and (path.startswith(_COMPUTED) or block.blocks("dynamic")):
+        if found is None and path not in unwritable and (path.startswith(_COMPUTED) or block.blocks("dynamic")):
             continue
         loose = path == "location" or (resource.type, path) in _ANY_CASE
         if path in unwritable or _normal(found, loose) != _normal(value, loose):
-            yield newest_name(resource.type, path), "" if path in unwritable else gain_and_loss(value, found)
+            yield newest_name(resource.type, path), "" if path in unwritable else _effect(path, value, found)
+
+
+def _effect(path: str, live: object, declared: object) -> str:
+    if path == PERMISSION_MODEL:
+        model, voided = ("access policies", "role") if live else ("RBAC", "access policy")
+        return f" It would switch the vault to {model}, which voids every {voided} that gives access to its keys."
+    if path == "purge_protection_enabled" and live:
+        return " Purge protection cannot be turned off, so that apply would fail."
+    return gain_and_loss(live, declared)
 
 
 def _can_replace(resource: Resource, block: Block, path: str) -> bool:
     if path == "expiration_date":
-        return not block.get(path)  # azurerm changes an expiry in place, and removes one only with the key
+        # azurerm changes an expiry in place, and removes one only with the key.
+        return bool(resource.argument(path)) and not block.get(path)
     return path.startswith((*resource.replaced_by, "release_policy"))
 
 

@@ -127,6 +127,27 @@ def test_other_users_of_an_identity_that_nobody_named_are_told_of(cluster, shell
     assert result.warning_codes == ["identity-shared"]
 
 
+def test_the_name_that_is_offered_is_free_and_a_named_identity_shows_what_it_gives(empty, shell):
+    empty.add_cluster("dev", "civic", entra=True)
+    shell.bootstrap(*CLUSTER, *WEB, "--vault", "prod-vault")
+    empty.add_identity("apps-web-dev", "civic")
+
+    (problem,) = shell.bootstrap(*DEV, *WEB, status=1).json["problems"]
+    (warning,) = shell.bootstrap(*DEV, *WEB, "--identity", "apps-web", "--dry-run").json["warnings"]
+
+    assert "--identity apps-web-dev-2 " in problem["next_step"]
+    assert (warning["code"], "prod-vault" in warning["cause"]) == ("identity-shared", True)
+
+
+def test_without_the_cluster_a_move_waits_for_its_grant_too(empty, shell):
+    flags = (*CLUSTER, *WEB, "--no-cluster", "--role", f"Reader@{empty.add_group('civic').id}")
+    shell.bootstrap(*flags)
+
+    waiting = shell.bootstrap(*flags, "--identity", "new", "--rebind", "--defer-grants", status=1)
+
+    assert (waiting.codes, waiting.warning_codes, "account" in waiting.steps) == (["deferred"], [], False)
+
+
 def test_a_namesake_with_grants_of_its_own_is_not_adopted(empty, shell):
     scope = empty.add_group("civic").id
     empty.add_role_assignment(empty.add_identity("apps-web", "civic").principal_id, "Owner", scope)

@@ -61,6 +61,24 @@ def test_check_sees_what_only_the_code_has(empty, shell, gone):
         assert shell.planned() == {}
 
 
+def test_a_rotation_policy_that_came_later_is_drift(founding, shell):
+    shell.bootstrap(*SOPS)
+    founding.vault("civic-argocd").keys["sops-key"].rotation_policy = ROTATION | {"attributes": {"expiryTime": "P2Y"}}
+
+    follow(shell, shell.bootstrap(*CHECK, status=1), "stale")
+
+    assert (shell.bootstrap(*CHECK).warning_codes, shell.planned()) == ([], {})
+
+
+def test_exclude_turns_no_guard_off(founding, shell):
+    shell.bootstrap(*SOPS)
+    moved = shell.bootstrap(*SOPS, "--identity", "other", "--rebind", "--exclude", "argocd/aks-argocd", status=1)
+    founding.add_key(founding.vault("civic-argocd"), "sops-key", ops=["encrypt", "decrypt"], size=3072)
+
+    assert moved.codes == ["managed-by-code"]
+    assert shell.bootstrap(*SOPS, "--exclude", "sops-key", status=1).codes == ["would-destroy"]
+
+
 def test_an_inline_list_in_a_generated_vault_is_drift_and_stops_a_grant(founding, shell):
     shell.bootstrap(*SOPS)
     shell.edit("vault-civic-argocd.tf", "  sku_name", "  access_policy = []\n  sku_name")
@@ -110,9 +128,11 @@ def test_after_a_switch_to_rbac_the_caller_learns_that_plans_will_fail(founding,
     shell.bootstrap(*SOPS)
     founding.vault("civic-argocd").properties["enableRbacAuthorization"] = True
 
-    result = shell.bootstrap(*SOPS)
+    # The run assigns a role, which the next apply would void by switching back.
+    result = shell.bootstrap(*SOPS, status=1)
 
-    assert {"may-not-plan", "stale"} <= set(result.warning_codes)
+    assert (result.codes, result.warning_codes) == (["stale"], ["may-not-plan"])
+    assert set(shell.bootstrap(*SOPS).warning_codes) == {"stale", "may-not-plan"}
     follow(shell, result, "may-not-plan")
     follow(shell, result, "stale")
     assert shell.planned() == {}

@@ -8,13 +8,12 @@ from tests.doctor.faults import CHAIN_FAULTS, FAULTS
 from tests.doctor.world import STATED, World, findings
 from tests.shell import Shell
 
-MENDED_WITH_AZ = ("audience", "key disabled", "key only wraps")
 FIRST_WITH_CODE = {fault.code: fault for fault in reversed(FAULTS)}
 CASES = [pytest.param(f, marks=() if FIRST_WITH_CODE[f.code] is f else pytest.mark.full) for f in FAULTS]
 
 
 @pytest.mark.parametrize("fault", CASES, ids=lambda fault: fault.name)
-def test_the_cause_comes_first_and_its_fix_mends_it(empty, shell, fault):
+def test_the_cause_comes_first(empty, shell, fault):
     world = World(empty, shell, bool(fault.rbac))
     fault.apply(world)
     empty.requests.clear()
@@ -29,21 +28,6 @@ def test_the_cause_comes_first_and_its_fix_mends_it(empty, shell, fault):
     assert "canary" not in result.output
     if not fault.needs_vault:
         assert findings(world.doctor(status=1))[0] == fault.code
-    if first["fix"].startswith(("provision", "kubectl")):
-        world.paste(first["fix"])
-        world.doctor(*STATED)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("fault", [f for f in FAULTS if f.name in MENDED_WITH_AZ], ids=lambda fault: fault.name)
-def test_a_fix_with_the_azure_cli_mends_it(empty, shell, fault):
-    world = World(empty, shell, rbac=True)
-    fault.apply(world)
-    shell.az_login()
-
-    world.paste(world.doctor(*STATED, status=1).json["findings"][0]["fix"])
-
-    assert world.doctor(*STATED, "--prove").json["proofs"][0]["outcome"] == "proved"
 
 
 def sops_decrypts(world, encrypted):

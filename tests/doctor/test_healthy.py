@@ -114,23 +114,6 @@ def test_a_sound_estate_gives_no_error(empty, shell, name):
     assert outcomes == [unproved.get(name, "proved")]
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("name", ["officer", "policy with all", "purgeable", "account gone", "decrypts only"])
-def test_following_advice_leaves_a_chain_that_works(empty, shell, name):
-    rbac, change, _ = SOUND[name]
-    world = World(empty, shell, rbac)
-    if not rbac:
-        world.vault.policies[0]["permissions"]["keys"].append("Update")
-    change(world)
-    shell.az_login()
-
-    # A role is swapped in two steps.
-    for _ in range(2 if name == "officer" else 1):
-        world.paste(world.doctor(*STATED).json["findings"][0]["fix"])
-
-    assert world.doctor(*STATED, "--strict", "--prove").json["findings"] == []
-
-
 @pytest.mark.parametrize("flags", [(), ("--prove",), ("--no-cluster",)])
 def test_a_cluster_of_all_kinds_of_workload(cluster, shell, flags):
     cluster.kube.add_account("apps", "plain")

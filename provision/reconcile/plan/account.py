@@ -6,7 +6,7 @@ from provision.model.problems import Problem, some_of
 from provision.reconcile.explain import cluster_access_command
 from provision.reconcile.plan.changes import Action, Change, Draft
 from provision.reconcile.plan.held import held_and_not_asked_for
-from provision.reconcile.steps import AddPolicy, AssignRole, CreateNamespace, WireAccount
+from provision.reconcile.steps import CreateNamespace, WireAccount
 
 _KIND = "service account"
 
@@ -76,7 +76,7 @@ def _plan_existing(draft: Draft, account: Account, wiring: dict[str, str]) -> No
             next_step = "Pass --rebind to correct it."
         draft.add(name, Change(Action.CONFLICT, _KIND, str(name), before, wiring))
         draft.conflict(name, _KIND, str(name), "account-wired-elsewhere", cause, next_step)
-    elif "client ID" in wrong and _waits_for_administrator(draft):
+    elif "client ID" in wrong and draft.target.identity in draft.finish().deferred_for:
         note = "moves once an administrator has made the grants; until then its pods keep the old identity"
         draft.add(name, Change(Action.DEFER, _KIND, str(name), before, wiring, note))
     else:
@@ -85,11 +85,6 @@ def _plan_existing(draft: Draft, account: Account, wiring: dict[str, str]) -> No
         # Pods may be running on this account, so it is pointed only at a chain that is complete.
         rest_of_chain = [about for about, change in draft.changes.items() if name in change.workloads]
         draft.add(name, Change(Action.UPDATE, _KIND, str(name), before, wiring, note, step), rest_of_chain)
-
-
-def _waits_for_administrator(draft: Draft) -> bool:
-    deferred = (change.step for change in draft.changes.values() if change.action is Action.DEFER)
-    return any(isinstance(step, AddPolicy | AssignRole) and step.grantee == draft.target.identity for step in deferred)
 
 
 def _warn_of_what_a_move_loses(draft: Draft, account: Account) -> None:

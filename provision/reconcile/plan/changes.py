@@ -11,7 +11,7 @@ from provision.model.problems import Problem
 from provision.model.spec import Spec, Target
 from provision.reconcile.explain import unreadable
 from provision.reconcile.plan.tags import agreed_tags
-from provision.reconcile.steps import RecoverKey, RecoverVault, Step, Tags
+from provision.reconcile.steps import AddPolicy, AssignRole, Grantee, RecoverKey, RecoverVault, Step, Tags
 
 
 class Action(StrEnum):
@@ -54,6 +54,11 @@ class Plan:
     @property
     def deferred(self) -> list[Change]:
         return [change for change in self.changes if change.action is Action.DEFER and change.step]
+
+    @property
+    def deferred_for(self) -> set[Grantee]:
+        """Those whose grants are left to an administrator."""
+        return {change.step.grantee for change in self.deferred if isinstance(change.step, AddPolicy | AssignRole)}
 
     @property
     def recoveries(self) -> dict[Step, Change]:

@@ -1,7 +1,8 @@
-"""An identity that nobody named and that has other users, such as another cluster. They all get whatever it holds."""
+"""An identity that has other users, such as another cluster. They all get whatever it holds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, count
 
 from provision.model import access
 from provision.model.ids import ResourceId
@@ -17,12 +18,13 @@ from provision.reconcile.steps import AddPolicy, AssignRole, CreateKey
 def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
     estate, workload = draft.estate, draft.target.workload
     identity = estate.identity(draft.target.identity)
-    if workload.identity or not identity:
+    if identity is None:
         return
     ours = [target for target in targets if target.identity == identity.id]
     if not (others := estate.credentials_of_other_clusters(identity.id)):
-        _refuse_a_namesake(draft, identity, ours)
-        _warn_of_other_users(draft, identity, ours)
+        if workload.identity is None:
+            _refuse_a_namesake(draft, identity, ours)
+            _warn_of_other_users(draft, identity, ours)
         return
     joins = estate.credential_for(identity.id, workload.account) is None
     gains = {
@@ -33,17 +35,24 @@ def check_shared_identity(draft: Draft, targets: Sequence[Target]) -> None:
     cause = f"It also trusts another cluster, {some_of(dict.fromkeys(c.issuer for c in others))}."
     cause += "".join(f" {who} would gain {some_of(what)}." for who, what in gains.items() if what)
     has_default_name = identity.id.name.lower() == default_identity_name(workload.account).lower()
-    own_name = f"{default_identity_name(workload.account)[:64]}-{estate.cluster.id.name}"
     account = estate.account(workload.account)
-    apart = f"--identity {own_name}{' --rebind' if account and account.client_id else ''}"
-    if any(gains.values()) and (joins or has_default_name):
+    apart = f"--identity {_free_name(draft)}{' --rebind' if account and account.client_id else ''}"
+    if workload.identity is None and any(gains.values()) and (joins or has_default_name):
         next_step = f"Pass {apart} to keep the clusters apart, or --identity {identity.id.name} to share all access."
         _refuse(draft, identity, "identity-shared", cause, next_step)
-    elif joins or any(gains.values()):
+    elif any(gains.values()) or (joins and workload.identity is None):
         cause += " Both clusters have all its access, as when one replaces the other."
         if joins and estate.closed_scopes:
             cause += " It may have grants that you cannot see."
         draft.warn(Problem("identity-shared", subject, cause, f"To keep the clusters apart, pass {apart} instead."))
+
+
+def _free_name(draft: Draft) -> str:
+    """A name that is offered to keep clusters apart must not be another workload's identity."""
+    estate = draft.estate
+    taken = {identity.name.lower() for identity in estate.identities}
+    stem = f"{default_identity_name(draft.target.workload.account)[:56]}-{estate.cluster.id.name}"
+    return next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if name.lower() not in taken)
 
 
 def _refuse_a_namesake(draft: Draft, identity: Identity, targets: Sequence[Target]) -> None:

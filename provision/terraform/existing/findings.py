@@ -46,7 +46,7 @@ def code_differences(resource: Resource, instance: Instance, view: PlanView, sou
             lines = _to_set(path, instance.stored(path))
             if path in resource.body.ignored:
                 where, line = advice_to_ignore(sources.block(instance.address), [path])
-                next_step, lines = f"{resource.body.ignored[path]} For a clean plan, {where}", [line]
+                next_step, lines = f"{resource.body.ignored[path].splitlines()[0]} For a clean plan, {where}", [line]
                 place = sources.place(instance.address)
         yield for_this_instance(Problem("differs", place, cause, next_step, tuple(lines)), instance.address)
 

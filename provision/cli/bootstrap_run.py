@@ -70,7 +70,7 @@ class BootstrapRun:
         self._show_first_plan(reading)
         if self._spec.code_only:
             with self._lock():
-                run_code_only(report, reading, self._destination, dry_run=self._shared.dry_run)
+                run_code_only(report, reading, self._rest_of_root, self._destination, dry_run=self._shared.dry_run)
         elif self._shared.dry_run:
             if not reading.plan.writes:
                 self._hand_over(reading.estate, reading.targets)

@@ -3,6 +3,7 @@
 from provision.cli.bootstrap_guard import prepare_projected
 from provision.cli.next_steps import NextStep, show_step, show_steps
 from provision.cli.report import Report
+from provision.cli.rest_of_root import with_rest_of_root
 from provision.cli.show_handover import hand_over, show_terraform_steps
 from provision.cli.show_outcome import wiring_steps
 from provision.handover.destination import Destination
@@ -10,11 +11,12 @@ from provision.model import commands
 from provision.model.objects import Principal
 from provision.reconcile.bootstrap import Reading
 from provision.reconcile.steps import AddPolicy, CreateKey
+from provision.reconcile.survey import Survey
 
 
-def run_code_only(report: Report, reading: Reading, destination: Destination, *, dry_run: bool) -> None:
+def run_code_only(report: Report, reading: Reading, survey: Survey, destination: Destination, *, dry_run: bool) -> None:
     estate, targets, steps = reading.estate, reading.targets, list(reading.plan.writes)
-    handover = prepare_projected(reading, destination)
+    handover = with_rest_of_root(prepare_projected(reading, destination), survey, destination, identities=False)
     hand_over(report, handover, destination, dry_run=dry_run)
     report.screen.heading("Code only: nothing was changed in Azure or the cluster.")
     if dry_run:

@@ -9,25 +9,24 @@ from provision.handover.accounts import keep_in_git, second_owners, with_owners,
 from provision.handover.destination import Destination
 from provision.handover.exclusions import apply_exclusions
 from provision.handover.ownership import Ownership, find_owners, prove_provider
+from provision.handover.safeguards import fail_on_what_would_be_undone, find_refusals
 from provision.model.estate import Estate
 from provision.model.ids import AccountName, ResourceId
 from provision.model.objects import Account, Identity
 from provision.model.problems import Problem
 from provision.model.selection import LeftOut, Selection, matches
-from provision.terraform.bind import Binding, Placement, bind
+from provision.terraform.bind import Placement, bind
 from provision.terraform.claims import Claims
 from provision.terraform.cluster import ClusterAccess
 from provision.terraform.describe import describe
 from provision.terraform.dialects import retiring_provider
 from provision.terraform.existing.findings import purge_warnings
 from provision.terraform.kubelogin import crlf_scripts
-from provision.terraform.losses import orphans
 from provision.terraform.match_claims import reimport
 from provision.terraform.owner import Owner
 from provision.terraform.providers import Providers
-from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, VAULT, Resource
+from provision.terraform.resource import ACCOUNT, ASSIGNMENT, KEY, POLICY, Resource
 from provision.terraform.root import RootModule
-from provision.terraform.stale import PERMISSION_MODEL
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def prepare(
     prove_provider(providers, resources, ownership, destination)
     claims.obstacles = without_provider(resources, root, providers, destination) | claims.obstacles
     warnings += _import_what_was_just_made(claims, root, filter(was_created, resources))
-    _fail_on_what_would_be_undone(claims, filter(was_written, resources))
+    fail_on_what_would_be_undone(claims, filter(was_written, resources))
     binding = bind(resources, root, dialect, providers, claims)
     if any(placement.resource.type == KEY and placement.new for placement in binding.placements):
         warnings += purge_warnings(root)
@@ -100,10 +99,7 @@ def prepare(
     in_git = keep_in_git(wiring, binding, estate, destination, new_accounts=new_accounts, is_shared=is_shared)
     files = {destination.terraform / name: text for name, text in binding.files.items()} | in_git.new_files
     warnings += [*binding.warnings, *second_owners(accounts, binding), *in_git.warnings, *crlf_scripts(root)]
-    refusals, cautions = _refusals(ownership, resources, binding, writes=bool(files))
-    if misled := providers.cluster.misled():
-        adds_account = any(placement.new and placement.resource.type == ACCOUNT for placement in binding.placements)
-        (refusals if adds_account else cautions).append(misled)
+    refusals, cautions = find_refusals(ownership, resources, binding, providers, writes=bool(files))
     placed = {placement.resource.id for placement in binding.placements}
     selection.keys = {key_id: key for key_id, key in selection.keys.items() if key_id in placed}
     return Handover(
@@ -130,19 +126,6 @@ def cluster_access(estate: Estate, destination: Destination) -> ClusterAccess:
     return replace(access, contexts_elsewhere=contexts_elsewhere(estate.api_server))
 
 
-def _refusals(
-    ownership: Ownership, resources: Sequence[Resource], binding: Binding, *, writes: bool
-) -> tuple[list[Problem], list[Problem]]:
-    """Returns what forbids any write, and warnings."""
-    refusals, warnings = list(ownership.claims.losses.values()), list[Problem]()
-    (refusals if writes else warnings).extend(ownership.unasked)
-    if ownership.view is None:
-        written = {placement.address for placement in binding.placements}
-        for orphan in orphans(ownership.claims, ownership.root, resources, written):
-            (refusals if orphan.code == "would-destroy" else warnings).append(orphan)
-    return refusals, warnings
-
-
 def _import_what_was_just_made(claims: Claims, root: RootModule, created: Iterable[Resource]) -> list[Problem]:
     """Where there is no state to ask, a block without an import counts as applied. That is wrong for one which is
     older than its object."""
@@ -156,21 +139,6 @@ def _import_what_was_just_made(claims: Claims, root: RootModule, created: Iterab
                 next_step = "If one does, run in the Terraform folder:"
                 warnings.append(Problem("stale", resource.subject, cause, next_step, reimport(resource, claim.address)))
     return warnings
-
-
-def _fail_on_what_would_be_undone(claims: Claims, written: Iterable[Resource]) -> None:
-    """A run has not succeeded if the next apply takes its grant or its annotations away again, or voids the grant."""
-    granted_on: set[ResourceId] = set()
-    for resource in written:
-        if resource.type in (POLICY, ACCOUNT):
-            claims.problems += claims.drift.pop(resource, ())
-        if resource.type in (POLICY, ASSIGNMENT):
-            granted_on.update(resource.depends_on)
-    for vault, claim in claims.declared.items():
-        if vault.type == VAULT and vault.id in granted_on:
-            declared = [claims.setting(claim.address, name) for name in (PERMISSION_MODEL, "enable_rbac_authorization")]
-            if (True in declared) != vault.argument(PERMISSION_MODEL):
-                claims.problems += claims.drift.pop(vault, ())
 
 
 def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:

@@ -55,6 +55,7 @@ def test_a_purged_key_that_only_the_state_names(founding, shell):
     other = shell.bootstrap(*SOPS, "--key", "second", status=1)
     assert (other.codes, "terraform" in other.steps) == (["key-gone"], False)
     assert shell.import_(*CLUSTER, status=1).codes == ["key-gone"]
+    assert shell.bootstrap(*SOPS, "--key", "second", "--code-only", status=1).codes == ["key-gone"]
     remove_blocks(shell.folder / "terraform", "azurerm_key_vault_key.civic_argocd_sops_key")
     shell.terraform("state", "rm", "azurerm_key_vault_key.civic_argocd_sops_key")
     shell.bootstrap(*SOPS, "--key", "second")

@@ -178,3 +178,12 @@ def test_a_secret_is_redacted_however_it_would_be_encoded(shell, secret):
         result = shell.using(ARM_OIDC_TOKEN=secret).run("provision", "verify", "--plan", "plan.json", style, status=1)
 
         assert ("canary" in result.output, "(value of ARM_OIDC_TOKEN)" in result.stdout) == (False, True)
+
+
+def test_an_unexpected_exception_still_ends_in_one_document(shell):
+    script = "from provision.cli.report import Report\nwith Report('import', as_json=True):\n    raise KeyError('x')"
+    process = shell.start("python", "-c", script)
+
+    document = json.loads(process.communicate()[0])
+
+    assert (process.returncode, [problem["code"] for problem in document["problems"]]) == (1, ["bug"])

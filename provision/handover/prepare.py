@@ -91,6 +91,9 @@ def prepare(
     warnings += _import_what_was_just_made(claims, root, filter(was_created, resources))
     fail_on_what_would_be_undone(claims, filter(was_written, resources))
     binding = bind(resources, root, dialect, providers, claims)
+    if parents := _parents_that_may_be_unapplied(binding.placements, claims, root):
+        claims.declared |= {parent: replace(claims.declared[parent], needs_import=True) for parent in parents}
+        binding = bind(resources, root, dialect, providers, claims)
     if any(placement.resource.type == KEY and placement.new for placement in binding.placements):
         warnings += purge_warnings(root)
     warnings += retiring_provider(dialect.version, (p.resource.type for p in binding.placements), destination.terraform)
@@ -139,6 +142,16 @@ def _import_what_was_just_made(claims: Claims, root: RootModule, created: Iterab
                 next_step = "If one does, run in the Terraform folder:"
                 warnings.append(Problem("stale", resource.subject, cause, next_step, reimport(resource, claim.address)))
     return warnings
+
+
+def _parents_that_may_be_unapplied(placements: Sequence[Placement], claims: Claims, root: RootModule) -> list[Resource]:
+    """What new code refers to, where no state shows that it was applied. If it was not, the plan would create it and
+    replace the new objects with it. If it was, Terraform passes over its import."""
+    if claims.state is not None or root.is_foreign:
+        return []
+    needed = {parent for placement in placements if placement.new for parent in placement.resource.depends_on}
+    old = (placement.resource for placement in placements if not placement.new)
+    return [r for r in old if r.id in needed and r.exists and claims.owner_of(r) is Owner.DECLARATION]
 
 
 def _vaults_named(selection: Selection, patterns: Collection[str]) -> set[ResourceId]:

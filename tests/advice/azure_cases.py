@@ -181,6 +181,11 @@ def _another_cluster_has_the_default_name(scene):
     return (*NEW, "--vault", "development")
 
 
+def _goes_on_with_a_warning(scene):
+    result = scene.report()
+    assert (result.status, result.warning_codes) == (0, ["identity-shared"]), result.stderr
+
+
 cases.add(
     "the clusters are kept apart",
     "identity-shared",
@@ -192,6 +197,7 @@ cases.add(
     "identity-shared",
     _another_cluster_has_the_default_name,
     follow=passing_printed(r"--identity \S+(?= to share)"),
+    cured=_goes_on_with_a_warning,
     gains=("apps/new",),
 )
 

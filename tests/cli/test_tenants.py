@@ -120,7 +120,7 @@ def test_the_printed_binding_names_a_person_as_the_cluster_does(empty, caller, s
     empty.kube.request("PATCH", "/apis/rbac.authorization.k8s.io/v1/clusterroles/edit", {"rules": [accounts]})
     person = caller(cluster_admin=False, user_name=PERSON, guest=guest)
 
-    (binding,) = person.bootstrap(*CLUSTER, *ACCOUNT, status=1).commands("unreadable")
+    *_, binding = person.bootstrap(*CLUSTER, *ACCOUNT, status=1).commands("unreadable")
     shell.paste(binding)
 
     assert binding.endswith(f"--user={person.principal.object_id if guest else PERSON}")
@@ -161,7 +161,7 @@ def test_a_cluster_of_another_tenant(empty, caller, user_name):
     object_id_there = str(uuid4())
     shell = caller(user_name=user_name, other_tenants={OTHER_TENANT: object_id_there})
 
-    (binding,) = shell.bootstrap(*CLUSTER, *ACCOUNT, status=1).commands("unreadable")
+    *_, binding = shell.bootstrap(*CLUSTER, *ACCOUNT, status=1).commands("unreadable")
     assert binding.endswith(f"--user={object_id_there}")
 
     empty.cluster_admins.members.add(object_id_there)
@@ -175,7 +175,7 @@ def test_with_azure_rbac_the_printed_grant_is_a_role_on_the_namespace(empty, cal
     empty.kube.add_namespace("argocd")
     outsider = caller(cluster_admin=False)
 
-    (grant,) = outsider.bootstrap(*CLUSTER, *ACCOUNT, status=1).commands("unreadable")
+    *_, grant = outsider.bootstrap(*CLUSTER, *ACCOUNT, status=1).commands("unreadable")
     shell.paste(grant)
 
     assert empty.role_assignments[-1].scope.lower() == f"{aks.id}/namespaces/argocd".lower()

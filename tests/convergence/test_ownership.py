@@ -278,6 +278,17 @@ def test_what_a_run_made_is_joined_to_the_code_by_id(empty, shell):
     assert "civic-argocd" not in shell.files()["imports.tf"]
 
 
+def test_a_new_grant_is_not_replaced_for_a_vault_that_was_never_applied(empty, shell):
+    shell.bootstrap(*SOPS)
+    remove(shell, "imports.tf")
+
+    shell.bootstrap(*CLUSTER, "--service-account", "apps/web", "--vault", "civic-argocd")
+
+    assert [
+        address for address in shell.planned() if "web" in address or address.startswith("azurerm_key_vault.")
+    ] == []
+
+
 def test_a_role_that_was_made_again_under_another_id_is_moved_in_the_state(cluster, shell):
     flags = (*CLUSTER, "--service-account", "external-dns/external-dns")
     flags += ("--role", f"Reader@{cluster.add_group('civic').id}")

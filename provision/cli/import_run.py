@@ -62,13 +62,14 @@ def run_import(
         estate = read_estate(survey, search)
         inventory = take_inventory(estate, search)
     show_workloads(report, estate, inventory)
+    report.warn(inventory.warnings)
     with locked(destination.terraform, shared.timeout, report.activity):
         handover = prepare(estate, inventory.selection, destination, _wiring(estate, inventory, shared.no_cluster))
         handover = with_rest_of_root(handover, survey, destination, identities=True)
         handover = replace(handover, left_out=handover.left_out + inventory.left_out)
         hand_over(report, handover, destination, dry_run=shared.dry_run)
     report.problems += inventory.problems
-    report.warn([*inventory.warnings, *dormant_roles(estate, handover.selection)])
+    report.warn(dormant_roles(estate, handover.selection))
     for finding in filter(None, (check_operator(estate, handover.selection, operator) for operator in principals)):
         if finding.code == "cannot-plan":
             report.problems.append(finding)

@@ -27,12 +27,18 @@ def _prove_and_correct(scene, advice):
     as_printed(scene, next(piece for piece in advice_in(scene.report()) if piece.kind == "finding" and piece.lines))
 
 
+def _apply_the_code(scene, advice):
+    assert advice.next_step.startswith("If Terraform has this credential")
+    scene.apply()
+
+
 _ONLY_THE_WORKLOAD = {"some_stay_out": True, "gains": ("apps/web", "the pod")}
 _FAULT_OPTIONS = {
-    "vault moved to roles": _ONLY_THE_WORKLOAD,
-    # The role stays, and so does the warning that it has no effect.
+    # The old grant stays, and so does the warning that it has no effect.
+    "vault moved to roles": _ONLY_THE_WORKLOAD | {"cured": left_to_the_judges},
     "role on a policy vault": {"cured": left_to_the_judges},
     "identity made again": {"follow": _prove_and_correct},
+    "no slash, usual name": {"follow": _apply_the_code},
     "rebuilt": {"follow": lambda scene, _: scene.bootstrap()},
     "key disabled": {"rbac": True},
     "key only wraps": {"rbac": True},

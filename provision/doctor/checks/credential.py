@@ -117,6 +117,9 @@ def _not_trusted(chain: Chain, identity: Identity, issuer: str) -> Finding:
     credential, code, message = near
     if code == "issuer-of-another-cluster":
         next_step, add = _ANOTHER_CLUSTER, ()
+    elif add and code != "subject-namespace":
+        # Azure takes one credential for an issuer and a subject, so a second would fail the apply that corrects this.
+        next_step = f"If Terraform has this credential, correct it there and apply. {provided('If not', next_step)}"
     about_issuer = code.startswith("issuer")
     found, expected = (credential.issuer, issuer) if about_issuer else (credential.subject, wanted)
     shown = found if found == found.strip() else repr(found)

@@ -222,6 +222,7 @@ def test_two_clusters_of_one_name_keep_their_accounts_apart(azure, shell):
     files = shell.files()
     assert 'aks_2_context = "prod-aks"' in files["cluster-aks-2.tf"]
     assert "provider = kubernetes.aks_2" in files["identity-argocd-aks-argocd-2.tf"]
-    for group in ("stage", "prod"):
+    # As with the CLI, the second cluster's credentials have taken the first one's context.
+    for group, warnings in (("stage", ["wrong-cluster"]), ("prod", [])):
         again = shell.bootstrap("--cluster", "aks", "-g", group, *ACCOUNT)
-        assert (again.json["files"], again.warning_codes) == ([], [])
+        assert (again.json["files"], again.warning_codes) == ([], warnings)

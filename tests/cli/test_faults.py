@@ -269,6 +269,11 @@ def test_the_unconfirmed_goes_the_other_way(empty, shell, model, half):
     shell.bootstrap(*flags, "--recover")
     empty.soft_delete_vault(empty.vault("civic-argocd"))
     shell.run("rm", "-r", "terraform")
+    if model and empty.quirks.vault_judges_arm_keys:
+        # The vault comes back without its roles, and then not even ARM shows the key.
+        (grant,) = shell.bootstrap(*flags, "--recover", status=1).commands("unreadable")
+        shell.paste(grant)
+        time.sleep(empty.propagation_delay)
     recovered = shell.bootstrap(*flags, "--recover")
 
     assert (recovered.json["workloads"][0]["key_url"], recovered.json["proofs"][0]["outcome"]) == (key_url, "proved")

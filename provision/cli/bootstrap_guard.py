@@ -50,7 +50,9 @@ def with_key_uses(spec: Spec, reading: Reading, destination: Destination) -> Spe
     return replace(spec, key_uses=_applied_elsewhere(reading, destination) | uses)
 
 
-def guard(reading: Reading, survey: Survey, destination: Destination, named_credentials: set[str]) -> Reading:
+def guard(
+    reading: Reading, survey: Survey, destination: Destination, named_credentials: set[str], *, code_only: bool = False
+) -> Reading:
     """Adds to a plan what Terraform's ownership forbids, before any of it is carried out."""
     plan, root = reading.plan, destination.read()
     is_empty = root.is_new and not may_have_state(destination.terraform, root) and not destination.planner.is_saved
@@ -64,7 +66,9 @@ def guard(reading: Reading, survey: Survey, destination: Destination, named_cred
         handover = prepare_projected(reading, replace(destination, exclude=(), reference=()), operators)
     ownership, sources = handover.ownership, Sources(destination.terraform, root)
     code = CodeGuard(plan, handover.resources, handover.placements, ownership.claims, sources)
-    problems: list[Problem] = [*ownership.unasked, *refusals, *code.conflicts(), *code.inline_policies(root)]
+    # --code-only makes nothing, and a plan of a team's own blocks reports those that would not complete the chain.
+    conflicts = code.conflicts(of_unmade=not (code_only and root.is_foreign))
+    problems: list[Problem] = [*ownership.unasked, *refusals, *conflicts, *code.inline_policies(root)]
     warnings = list(plan.warnings)
     if root.is_foreign or destination.planner.is_saved:
         view = destination.planner.plan({})

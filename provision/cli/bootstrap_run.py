@@ -174,7 +174,8 @@ class BootstrapRun:
             if (spec := complete(self._spec, reading, self._destination)) != self._spec:
                 self._spec = spec
                 bootstrap, reading = self._read(site)
-        return bootstrap, guard(reading, self._rest_of_root, self._destination, self._named_credentials)
+        named, code_only = self._named_credentials, self._spec.code_only
+        return bootstrap, guard(reading, self._rest_of_root, self._destination, named, code_only=code_only)
 
     def _guard_later_plan(self, reading: Reading) -> Reading:
         self._destination.planner.forget()

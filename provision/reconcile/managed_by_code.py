@@ -43,7 +43,8 @@ class CodeGuard:
         self._claims = claims
         self._sources = sources
 
-    def conflicts(self) -> Iterator[Problem]:
+    def conflicts(self, *, of_unmade: bool) -> Iterator[Problem]:
+        """Without `of_unmade`, the block of a policy or an account that is yet to be made is no conflict."""
         written = Written(self._plan.writes)
         for resource in self._resources:
             step, owner = written.step_for(resource), self._claims.owner_of(resource)
@@ -54,12 +55,14 @@ class CodeGuard:
                 # A policy in a vault's inline list has no block of its own.
                 inline = self._claims.drift.get(resource, ()) if step and resource.exists else ()
                 yield from (replace(problem, code=_CODE) for problem in inline)
+            elif isinstance(step, CreateCredential):
+                yield from self._credential(resource, step)
+            elif not (resource.exists or of_unmade):
+                continue
             elif isinstance(step, AddPolicy):
                 yield from self._policy(resource, step)
             elif isinstance(step, WireAccount):
                 yield from self._account(resource, step)
-            elif isinstance(step, CreateCredential):
-                yield from self._credential(resource, step)
 
     def inline_policies(self, root: RootModule) -> Iterator[Problem]:
         """For a vault that provision wrote. A team's own inline list gets the block to add instead."""

@@ -237,7 +237,9 @@ def test_providers_for_two_subscriptions_and_three_clusters(cluster, shell):
 
     assert {"azurerm_user_assigned_identity.this", "kubernetes_service_account.c1"} < set(addresses(result))
     assert "provider = azurerm.other" in shell.files()["identity-far.tf"]
-    assert shell.verify("--allow-create").json["counts"] == {"import": 7, "add": 3, "change": 0, "destroy": 0}
+    # The UID of the account that it reads shows which provider is this cluster's.
+    assert "provider = kubernetes.c1" in shell.files()["identity-far.tf"]
+    assert shell.verify("--allow-create").json["counts"] == {"import": 8, "add": 3, "change": 0, "destroy": 0}
 
 
 def test_it_never_guesses(cluster, shell):

@@ -104,7 +104,7 @@ def test_the_reply_to_every_write_is_lost(empty, shell, scenario):
 def test_cut_off_between_any_two_files(founding, shell):
     order = [shell.folder / path for path in shell.bootstrap(*SOPS).json["files"]]
     undisturbed = shell.files()
-    assert len(order) == 6
+    assert len(order) == 7
 
     for kept in range(len(order)):
         for path in order[kept:]:

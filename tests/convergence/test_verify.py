@@ -206,8 +206,9 @@ def test_a_comment_does_not_repeat_what_a_provider_quotes(root):
 
 
 @pytest.mark.full
-def test_azure_variables_alone_do_not_sign_terraform_in(root):
-    azure_only = root.using(without=("ARM_",))
+def test_azure_variables_alone_do_not_sign_terraform_in(root, tmp_path):
+    # Terraform would fall back on the CLI, which the sandbox signs in.
+    azure_only = root.using(without=("ARM_",), AZURE_CONFIG_DIR=tmp_path / "signed-out")
 
     assert "set the matching ARM_*" in azure_only.bootstrap(*SOPS).json["next_steps"][-1]["text"]
     assert azure_only.verify(status=1).warning_codes == ["sign-in"]

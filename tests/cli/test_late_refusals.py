@@ -1,6 +1,7 @@
 """What the caller could not have seen coming: Azure's refusal is explained, with what was done so far."""
 
 import signal
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -120,7 +121,9 @@ def test_a_wait_ends_at_the_timeout(empty, shell, delay, codes):
 
 def test_ctrl_c_stops_a_wait_and_says_what_was_done(empty, shell):
     empty.vault_creation_delay = 600
-    process = shell.start("provision", "bootstrap", *SOPS, "--yes")
+    # A run of the tests in the background ignores SIGINT, and would pass that on.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = shell.start("provision", "bootstrap", *SOPS, "--yes", preexec_fn=heed_ctrl_c)
     awaited = {"created identity", "waiting for vault"}
     while awaited:
         line = process.stderr.readline()
